@@ -7,7 +7,7 @@ pub use updates::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, ConditionStatus, Time, is_default};
+use crate::{Condition, ConditionStatus, Time, conditions, is_default};
 
 /// Where the release stands. relsync rebuilds all of it if it is edited or wiped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,6 +64,14 @@ impl ClusterReleaseStatus {
     pub fn is_true(&self, type_: &str) -> bool {
         self.condition(type_)
             .is_some_and(|c| c.status == ConditionStatus::True)
+    }
+
+    /// Since when `ReleaseAccepted` has not been True. Waiting for a maintenance window does not count.
+    pub fn unaccepted_since(&self) -> Option<Time> {
+        let accepted = self.condition(conditions::RELEASE_ACCEPTED)?;
+        let is_unaccepted = accepted.status != ConditionStatus::True
+            && accepted.reason != conditions::WAITING_FOR_WINDOW;
+        accepted.last_transition_time.filter(|_| is_unaccepted)
     }
 
     /// The newest rollout that completed.

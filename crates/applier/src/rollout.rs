@@ -3,6 +3,7 @@
 //! The task feeds it news and carries out the visits that it asks for.
 
 mod agenda;
+mod news;
 mod outcomes;
 mod phases;
 mod slot;
@@ -10,22 +11,22 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, InstallOrder, ObjectNote};
-use relsync_cluster::{Change, Lane, View, store::AcceptedRelease};
+use relsync_cluster::{Lane, store::AcceptedRelease};
 use relsync_payload::Release;
 use tokio::time::Instant;
 
 use crate::{
     ApplyEvent, Steering,
     gates::Gates,
-    ledger::{Entry, Ledger, Suspension},
+    ledger::{Ledger, Suspension},
     visit::{Errand, Manifest, Visit, Wanted},
 };
 use agenda::Agenda;
 use phases::Phase;
-use slot::{Fate, Slot};
+use slot::{Fate, Slot, slots};
 
 /// How long routine changes to the inventory may stay unsaved.
 const SAVE_WITHIN: Duration = Duration::from_secs(5);
@@ -181,57 +182,6 @@ impl Rollout {
         }
     }
 
-    /// Takes in a watch's news.
-    pub fn notice(&mut self, change: Change, now: Instant) {
-        let index = change.token;
-        if let Some(last) = &change.last {
-            self.remember_job(index, last, now);
-        }
-        if change.rewound {
-            self.slots[index].distrust_versions();
-            self.agenda.push(index, Lane::Bulk);
-        } else if self.agenda.is_under_way(index) {
-            self.slots[index].has_news = true;
-        } else {
-            self.consider_news(index, now);
-        }
-    }
-
-    /// Asks for a visit unless the watch shows only what the last one saw.
-    fn consider_news(&mut self, index: usize, now: Instant) {
-        let slot = &self.slots[index];
-        let Some(place) = &slot.place else { return };
-        let since = slot.seen.as_ref().map(|seen| &*seen.resource_version);
-        let current = match place.watch.view(&place.address, since) {
-            View::Present(current) => Some(current),
-            View::Absent if slot.seen.is_some() => None,
-            View::Absent | View::Behind => return,
-        };
-        if let Some(current) = &current {
-            self.remember_job(index, current, now);
-        }
-        let slot = &mut self.slots[index];
-        if slot.fate == Fate::Forgotten {
-            slot.fate = Fate::Doomed;
-        }
-        if let Some((current, last)) = current.as_ref().zip(slot.seen.as_ref()) {
-            let only_status = current.outline.is_some() && current.outline == last.outline;
-            // A busy status is no reason to retry a failed write before its time.
-            if current == last || (only_status && slot.failure.is_some()) {
-                return;
-            }
-        }
-        match slot
-            .repairs
-            .as_ref()
-            .map(|repairs| repairs.next_at())
-            .filter(|at| *at > now)
-        {
-            Some(at) => self.agenda.schedule(index, at),
-            None => self.agenda.push(index, Lane::Repair),
-        }
-    }
-
     /// The visits to start now.
     pub fn visits(&mut self, now: Instant) -> Vec<Visit> {
         let mut visits = Vec::new();
@@ -340,44 +290,4 @@ impl Rollout {
             });
         }
     }
-}
-
-/// A slot for each object of `release`, then one for each that it lacks and the inventory has.
-fn slots(release: &Release, earlier: &[Arc<Release>], inventory: Vec<Entry>) -> Vec<Slot> {
-    let mut slots: Vec<_> = release
-        .objects
-        .iter()
-        .map(|object| Slot::new(Entry::new(object), Fate::Wanted))
-        .collect();
-    let mut indexes: HashMap<_, _> = slots
-        .iter()
-        .map(|slot| slot.entry.id.clone())
-        .zip(0..)
-        .collect();
-    for entry in inventory {
-        match indexes
-            .get(&entry.id)
-            .and_then(|&index: &usize| Some((index, release.objects.get(index)?)))
-        {
-            Some((index, object)) => slots[index].entry = entry.carried_to(object),
-            None => {
-                indexes.insert(entry.id.clone(), slots.len());
-                slots.push(Slot::new(entry, Fate::Dropped));
-            }
-        }
-    }
-    for release in earlier {
-        for (index, object) in release.objects.iter().enumerate() {
-            if let Some(&slot) = indexes
-                .get(&object.id)
-                .filter(|_| !object.directives.delete)
-            {
-                slots[slot].earlier.push(Manifest {
-                    release: release.clone(),
-                    index,
-                });
-            }
-        }
-    }
-    slots
 }

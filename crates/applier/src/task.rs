@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_api::ClusterReleaseStatus;
 use relsync_cluster::{
-    Cluster,
+    Cluster, rejoin,
     store::{AcceptedRelease, Store},
 };
 use relsync_payload::Release;
@@ -285,10 +285,7 @@ impl Applier {
 }
 
 fn finish(rollout: &mut Rollout, joined: Result<Report, JoinError>) {
-    match joined.map_err(JoinError::try_into_panic) {
-        Ok(report) => rollout.finish(report, Instant::now()),
-        // Whoever runs the applier restarts it, and says so.
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_cancelled)) => {}
+    if let Some(report) = rejoin(joined) {
+        rollout.finish(report, Instant::now());
     }
 }

@@ -2,15 +2,17 @@
 //!
 //! A visit knows nothing of other objects, so one that fails or hangs holds up no other.
 
+mod absent;
 mod keep;
+mod ownership;
 mod remove;
 mod sync;
 
 use std::{collections::HashSet, ops::Deref, sync::Arc};
 
-use relsync_api::{Condition, TakeOver};
+use relsync_api::Condition;
 use relsync_cluster::{
-    Address, ApiError, Cluster, Lane, Listener, Live, Query, Resource, Seen, Watch, WriteError,
+    Address, ApiError, Cluster, Lane, Listener, Live, Query, Seen, Watch, WriteError,
 };
 use relsync_payload::{ContentHash, Object, Release};
 
@@ -251,20 +253,6 @@ impl Visitor<'_> {
     fn saw(&mut self, live: Option<&Live>) {
         self.seen = live.map(|live| live.seen(&self.visit.entry.id.kind));
     }
-
-    /// What the release `name` may take over; none if there is no such release.
-    async fn handovers_of(&self, name: &str) -> Result<Option<Vec<TakeOver>>, ApiError> {
-        let release = self
-            .site
-            .home
-            .get(&Resource::cluster_releases().at("", name))
-            .await?;
-        Ok(release.as_ref().map(handovers))
-    }
-}
-
-fn handovers(release: &Live) -> Vec<TakeOver> {
-    serde_json::from_value(release.field("spec")["takeOver"].take()).unwrap_or_default()
 }
 
 fn being_deleted(live: &Live) -> String {

@@ -1,16 +1,13 @@
 //! From kinds to URLs. Each group is asked about on its own, so a dead APIService harms only its users.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use http::Method;
+use parking_lot::Mutex;
 use relsync_payload::ObjectId;
 use serde::Deserialize;
 
-use crate::{ApiError, Cluster, client::Call, lock};
+use crate::{ApiError, Cluster, client::Call};
 
 /// A served kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -149,11 +146,14 @@ impl Cluster {
             _ => format!("{group}/{version}"),
         };
         let entry = Arc::clone(
-            lock(&self.shared.discovery.0)
+            self.shared
+                .discovery
+                .0
+                .lock()
                 .entry(api_version.clone())
                 .or_default(),
         );
-        let known = || lock(&entry.kinds).get(kind).cloned();
+        let known = || entry.kinds.lock().get(kind).cloned();
         if let Some(resource) = known() {
             return Ok(resource);
         }
@@ -168,7 +168,7 @@ impl Cluster {
             _ => {
                 let began = Instant::now();
                 let outcome = self.discover(&api_version).await;
-                let outcome = outcome.map(|kinds| *lock(&entry.kinds) = kinds);
+                let outcome = outcome.map(|kinds| *entry.kinds.lock() = kinds);
                 asked.insert((began, outcome)).1.clone()
             }
         };
@@ -224,7 +224,11 @@ impl Cluster {
 
     /// Drops what is known about `resource`'s group, after a sign that it is out of date.
     pub(crate) fn forget(&self, resource: &Resource) {
-        lock(&self.shared.discovery.0).remove(resource.api_version());
+        self.shared
+            .discovery
+            .0
+            .lock()
+            .remove(resource.api_version());
     }
 
     async fn discover(&self, api_version: &str) -> Result<HashMap<String, Resource>, ApiError> {

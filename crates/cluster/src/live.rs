@@ -132,6 +132,11 @@ impl Meta {
     }
 }
 
+/// resourceVersions of one kind are comparable integers. A server that has others is never behind.
+pub fn version_number(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(u64::MAX)
+}
+
 /// What a watch remembers of an object.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seen {

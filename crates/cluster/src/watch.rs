@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Address, ApiError, Cluster, Live, Query, Seen, WatchEvent, lock};
+use crate::{Address, ApiError, Cluster, Live, Query, Seen, WatchEvent, version_number};
 
 #[derive(Default)]
 pub(crate) struct Watches(Mutex<HashMap<Query, Weak<Running>>>);
@@ -101,15 +102,15 @@ impl Cache {
                 entry.untold |= entry.seen.as_ref() != Some(&seen);
                 (entry.seen, entry.list) = (Some(seen), self.lists);
             }
-            WatchEvent::ListEnded(version) => self.end_list(number(&version)),
+            WatchEvent::ListEnded(version) => self.end_list(version_number(&version)),
             WatchEvent::Changed(live) => {
-                self.version = Some(number(&live.meta.resource_version));
+                self.version = Some(version_number(&live.meta.resource_version));
                 let entry = self.entries.entry(key(&live)).or_default();
                 entry.seen = Some(live.seen(kind));
                 entry.tell(None, false);
             }
             WatchEvent::Deleted(live) => {
-                self.version = Some(number(&live.meta.resource_version));
+                self.version = Some(version_number(&live.meta.resource_version));
                 let entry = self.entries.entry(key(&live)).or_default();
                 entry.seen = None;
                 entry.tell(Some(&live.seen(kind)), false);
@@ -140,15 +141,10 @@ impl Cache {
     }
 }
 
-/// resourceVersions of one kind are comparable integers. A server that has others is never behind.
-fn number(resource_version: &str) -> u64 {
-    resource_version.parse().unwrap_or(u64::MAX)
-}
-
 impl Cluster {
     /// Joins the watch of `query`, starting it if need be.
     pub fn watch(&self, query: Query) -> Watch {
-        let mut watches = lock(&self.shared.watches.0);
+        let mut watches = self.shared.watches.0.lock();
         if let Some(running) = watches.get(&query).and_then(Weak::upgrade) {
             return Watch(running);
         }
@@ -163,7 +159,7 @@ impl Cluster {
                     WatchEvent::Failed(error) => Some(Err(error.clone())),
                     _ => None,
                 };
-                lock(&filled).handle(event, followed.resource().kind());
+                filled.lock().handle(event, followed.resource().kind());
                 if outcome.is_some() {
                     report.send_replace(outcome);
                 }
@@ -201,7 +197,7 @@ impl Watch {
 
     /// Sends `listener` a [`Change`] with `token` whenever the object at `address` may have changed.
     pub fn subscribe(&self, address: &Address, listener: &Listener, token: usize) {
-        let mut cache = lock(&self.0.cache);
+        let mut cache = self.0.cache.lock();
         let listeners = &mut cache.entries.entry(key(address)).or_default().listeners;
         listeners.retain(|(other, known)| {
             !(other.is_closed() || other.same_channel(listener) && *known == token)
@@ -212,10 +208,10 @@ impl Watch {
 
     /// How the object at `address` stands, provided that the watch has come as far as `at_least`.
     pub fn view(&self, address: &Address, at_least: Option<&str>) -> View {
-        let cache = lock(&self.0.cache);
+        let cache = self.0.cache.lock();
         if cache
             .version
-            .is_none_or(|version| at_least.is_some_and(|wanted| version < number(wanted)))
+            .is_none_or(|version| at_least.is_some_and(|wanted| version < version_number(wanted)))
         {
             return View::Behind;
         }

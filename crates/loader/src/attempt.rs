@@ -2,28 +2,26 @@
 //!
 //! It writes nothing, so it may be dropped at any point.
 
+mod retrieval;
 mod verification;
+
+pub(crate) use retrieval::Cache;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use relsync_api::{Candidate, Check, CheckResult, HistoryEntry, LoadStep};
+use relsync_api::{Candidate, Check, HistoryEntry, LoadStep};
 use relsync_cluster::{
     clip,
     store::{Acceptance, AcceptedRelease, Shaping, Signer},
 };
 use relsync_payload::{Release, parse_version};
 use relsync_source::Reference;
-use tokio::{
-    sync::OnceCell,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     LoadEvent, Request, Secrets, Site,
-    checks::{self, Report, Subject},
-    fetch::{self, Parsed},
-    render::render,
+    checks::{self, Report, Subject, summarise},
     trust::Trust,
 };
 
@@ -41,20 +39,6 @@ pub(crate) struct Goal {
     pub recovering: bool,
     /// The channel chose it, and the spec does not name it.
     pub automatic: bool,
-}
-
-/// What earlier attempts got, so that a recheck downloads nothing.
-#[derive(Default)]
-pub(crate) struct Cache {
-    download: Option<Download>,
-    rendered: Option<(Shaping, Loaded)>,
-}
-
-struct Download {
-    image: Reference,
-    requested_version: Option<String>,
-    signers: Vec<Signer>,
-    parsed: Arc<OnceCell<Parsed>>,
 }
 
 /// A verified and rendered candidate.
@@ -170,11 +154,7 @@ impl Run<'_> {
             ..
         } = self.attempt;
         self.begin(LoadStep::RetrievePayload);
-        let loaded = match self.already_loaded().await {
-            Some(loaded) => loaded,
-            None => self.load().await?,
-        };
-        self.cache.rendered = Some((goal.shaping.clone(), loaded.clone()));
+        let loaded = self.retrieve().await?;
         let (image, version) = (loaded.image.to_string(), &loaded.release.info.version);
         self.outcome.candidate.image = Some(image.clone());
 
@@ -226,125 +206,6 @@ impl Run<'_> {
         self.end(Ok(format!("{version}: {}", summarise(checks))));
         Ok(())
     }
-
-    fn is_reusable(&self, image: &Reference, signers: &[Signer]) -> bool {
-        let wanted = self.attempt.goal.image.digest();
-        wanted.is_some()
-            && wanted == image.digest()
-            && self
-                .attempt
-                .trust
-                .as_ref()
-                .is_ok_and(|trust| trust.is_satisfied_by(signers))
-    }
-
-    /// The candidate from the last attempt or from the store, which needs no registry.
-    async fn already_loaded(&mut self) -> Option<Loaded> {
-        let Attempt {
-            site, goal, stored, ..
-        } = self.attempt;
-        if let Some((shaping, loaded)) = &self.cache.rendered
-            && *shaping == goal.shaping
-            && self.is_reusable(&loaded.image, &loaded.signers)
-        {
-            return Some(loaded.clone());
-        }
-        let stored = stored.iter().find(|stored| {
-            is_same(&stored.verdict, &goal.image, &goal.shaping)
-                && self.is_reusable(&goal.image, &stored.verdict.signers)
-        })?;
-        let release = site.store().objects(stored).await.ok()?;
-        self.end(Ok(format!("took {} from the store", goal.image)));
-        Some(Loaded {
-            image: goal.image.clone(),
-            signers: stored.verdict.signers.clone(),
-            release,
-        })
-    }
-
-    async fn load(&mut self) -> Result<Loaded, String> {
-        let Attempt {
-            site,
-            goal,
-            accepted,
-            ..
-        } = self.attempt;
-        let is_cached = self.cache.download.as_ref().is_some_and(|download| {
-            download.requested_version == goal.version
-                && self.is_reusable(&download.image, &download.signers)
-        });
-        if !is_cached {
-            self.cache.rendered = None;
-            self.cache.download = Some(self.download().await?);
-        }
-        self.begin(LoadStep::LoadPayload);
-        let download = self
-            .cache
-            .download
-            .as_ref()
-            .ok_or("nothing was downloaded")?;
-        let (image, signers) = (download.image.clone(), download.signers.clone());
-        let payload = download
-            .parsed
-            .get()
-            .ok_or("nothing was downloaded")?
-            .clone()?;
-        self.outcome
-            .candidate
-            .version
-            .get_or_insert_with(|| payload.version().to_string());
-        let accepted = accepted.map(|accepted| &**accepted.release());
-        let release = render(site, payload, &image.to_string(), &goal.shaping, accepted).await?;
-        self.end(Ok(format!(
-            "{image} holds {} objects",
-            release.objects.len()
-        )));
-        Ok(Loaded {
-            image,
-            signers,
-            release,
-        })
-    }
-
-    async fn download(&mut self) -> Result<Download, String> {
-        let Attempt {
-            site,
-            request,
-            goal,
-            ..
-        } = self.attempt;
-        let registry = &request.spec.registry;
-        let client = fetch::client(registry, &site.options, self.secrets).await?;
-        let found = client
-            .resolve(&goal.image)
-            .await
-            .map_err(|error| error.to_string())?;
-        let image = goal.image.with_digest(found.digest());
-        self.outcome.candidate.image = Some(image.to_string());
-        self.end(Ok(format!("found {image}")));
-
-        self.begin(LoadStep::VerifyPayload);
-        let (verified, signers) = self.verify(&client, found, &image).await?;
-
-        // The layers are fetched only now, so that nothing unsigned is ever unpacked.
-        self.begin(LoadStep::RetrievePayload);
-        let parsed = site
-            .options
-            .downloads
-            .join(&image, goal.version.as_deref(), registry);
-        let download =
-            || fetch::download(&client, &verified, goal.version.as_deref(), &site.options);
-        parsed
-            .get_or_try_init(download)
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok(Download {
-            image,
-            requested_version: goal.version.clone(),
-            signers,
-            parsed,
-        })
-    }
 }
 
 /// Whether `verdict` is about this digest, from whichever registry, shaped this way.
@@ -357,38 +218,4 @@ pub(crate) fn is_same(
         .digest()
         .is_some_and(|digest| verdict.image.ends_with(&format!("@{digest}")))
         && verdict.shaping == *shaping
-}
-
-/// Every check by name: first what refuses and why, then what was waived, then what passed.
-fn summarise(checks: &[Check]) -> String {
-    let with = |result| checks.iter().filter(move |check| check.result == result);
-    // Whatever the number of checks, each keeps its name within the condition's size.
-    let room = (5000
-        / checks
-            .iter()
-            .filter(|check| check.result.refuses())
-            .count()
-            .max(1))
-    .max(80);
-    let mut parts = Vec::new();
-    for (result, verb) in [
-        (CheckResult::Failed, "failed"),
-        (CheckResult::CouldNotCheck, "could not check"),
-    ] {
-        parts.extend(with(result).map(|check| {
-            format!(
-                "{} {verb}: {}",
-                check.name,
-                clip(check.message.trim_end_matches('.'), room)
-            )
-        }));
-    }
-    for (result, label) in [
-        (CheckResult::Waived, "Waived"),
-        (CheckResult::Passed, "Passed"),
-    ] {
-        let names: Vec<_> = with(result).map(|check| check.name.as_str()).collect();
-        parts.extend((!names.is_empty()).then(|| format!("{label}: {}", names.join(", "))));
-    }
-    parts.join(". ")
 }

@@ -15,10 +15,13 @@ mod prune_limit;
 mod rewrite;
 mod risk;
 mod step;
+mod summary;
 mod update_path;
 mod upgradeable;
 
-pub(crate) use self::{delta::Delta, finding::each, rewrite::Rewrite, step::Step};
+pub(crate) use self::{
+    delta::Delta, finding::each, rewrite::Rewrite, step::Step, summary::summarise,
+};
 
 use std::{future::ready, sync::Arc};
 

@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use relsync_api::{Registry, SecretKeyRef};
 use relsync_cluster::off_thread;
 use relsync_payload::Payload;
@@ -38,7 +39,7 @@ pub struct Downloads {
 type Register<T> = Mutex<HashMap<String, Weak<T>>>;
 
 fn find_or_add<T>(register: &Register<T>, key: String, new: impl FnOnce() -> T) -> Arc<T> {
-    let mut register = register.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut register = register.lock();
     register.retain(|_, value| value.strong_count() > 0);
     let found = register.get(&key).and_then(Weak::upgrade);
     let value = found.unwrap_or_else(|| Arc::new(new()));

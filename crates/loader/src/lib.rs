@@ -23,7 +23,7 @@ pub use guidance::{Automatic, Guidance, KnownRisk};
 pub use regime::{Regime, Update, UpdateCheck};
 pub use request::Request;
 pub use secrets::Secrets;
-pub use state::{LoadEvent, LoadState, Pending, SignerTrust};
+pub use state::{Accepted, LoadEvent, LoadState, Pending, SignerTrust};
 pub use task::Loader;
 
 use std::{path::PathBuf, sync::Arc};

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_api::{Candidate, LoadStep, Time};
 use relsync_cluster::store::{AcceptedRelease, Refusal, StoreError};
+use relsync_payload::{Capabilities, ContentHash};
 
 use crate::Request;
 
@@ -13,11 +14,39 @@ pub struct LoadState {
     /// The request that this state answers.
     pub request: Arc<Request>,
     /// The accepted release.
-    pub accepted: Option<Arc<AcceptedRelease>>,
+    pub accepted: Option<Arc<Accepted>>,
     /// Why the request is not met, if it is not.
     pub pending: Option<Pending>,
     /// Whether the policy still trusts the accepted release's signer.
     pub signer: Option<SignerTrust>,
+}
+
+/// What there is to say of the accepted release. Unlike the release itself, it cannot be applied.
+#[derive(Clone, Debug)]
+pub struct Accepted {
+    /// Its version.
+    pub version: semver::Version,
+    /// Its payload, by digest.
+    pub image: String,
+    /// Counts acceptances.
+    pub revision: u64,
+    /// Identifies the settings that shaped its objects.
+    pub shaping: ContentHash,
+    /// Its optional parts.
+    pub capabilities: Capabilities,
+}
+
+impl Accepted {
+    pub(crate) fn of(release: &AcceptedRelease) -> Arc<Self> {
+        let verdict = release.verdict();
+        Arc::new(Self {
+            version: release.version().clone(),
+            image: verdict.image.clone(),
+            revision: verdict.revision,
+            shaping: verdict.shaping.id(),
+            capabilities: release.release().info.capabilities.clone(),
+        })
+    }
 }
 
 /// A request that is not met.

@@ -1,5 +1,6 @@
 //! The loader's loop. It tries until the request is met, and starts over whenever that changes.
 
+mod showing;
 mod start;
 mod verdicts;
 
@@ -14,7 +15,7 @@ use relsync_cluster::{
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust, Site,
+    Accepted, LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust, Site,
     attempt::{Attempt, Cache, Goal, Outcome},
     books::{Books, Need},
     checks::{Evidence, Report},
@@ -31,8 +32,6 @@ const STORE_RETRY: Backoff = Backoff {
 };
 /// Evidence that changes all the time must not turn rechecks into a hot loop.
 const RECHECK_GAP: Duration = Duration::from_millis(250);
-/// How long status waits for the retry that follows an edit of a refused request.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The loader of one ClusterRelease, with all that it is connected to.
 #[derive(Clone)]
@@ -102,7 +101,7 @@ impl Loader {
             {
                 let (request, accepted) = (
                     requests.borrow_and_update().clone(),
-                    self.accepted.borrow().clone(),
+                    self.accepted.borrow().as_deref().map(Accepted::of),
                 );
                 self.state.send_replace(Some(LoadState {
                     request,
@@ -126,18 +125,12 @@ impl Loader {
             Err(error) => return error,
         };
         let (requests, request) = (self.requests.clone(), self.requests.borrow().clone());
-        let accepted_condition = shown.condition(relsync_api::conditions::RELEASE_ACCEPTED);
-        let shown_since = accepted_condition
-            .filter(|c| {
-                c.status != true.into() && c.reason != relsync_api::conditions::WAITING_FOR_WINDOW
-            })
-            .and_then(|c| c.last_transition_time);
         let unaccepted_since = books
             .record
             .refusal
             .as_ref()
             .map(|refusal| refusal.unaccepted_since)
-            .or(shown_since);
+            .or(shown.unaccepted_since());
         let mut session = Session {
             loader: self,
             requests,
@@ -292,53 +285,6 @@ impl Session<'_> {
                 .accepted
                 .send_replace(self.books.accepted.clone());
         }
-    }
-
-    fn show(&self, pending: Option<Pending>) {
-        let (request, accepted, signer) = (
-            self.request.clone(),
-            self.books.accepted.clone(),
-            self.signer.clone(),
-        );
-        self.loader.state.send_replace(Some(LoadState {
-            request,
-            accepted,
-            pending,
-            signer,
-        }));
-    }
-
-    /// Only a first attempt shows. During retries, the refusal stands.
-    fn show_loading(&self, step: LoadStep, candidate: &Candidate) {
-        let is_edited = (self.loader.state.borrow().as_ref())
-            .is_some_and(|shown| shown.request != self.request);
-        match self.standing_refusal() {
-            // The edit may be the cure, so the old refusal must not pass for the answer to it.
-            Some(_) if is_edited => {}
-            Some(refusal) => self.show(Some(refusal)),
-            None => self.show(Some(Pending::Loading {
-                candidate: candidate.clone(),
-                step,
-                unaccepted_since: self.unaccepted_since.unwrap_or_else(Time::now),
-            })),
-        }
-    }
-
-    /// Lets status move on if the answer to an edit is long in coming.
-    async fn restate_refusal(&self) -> std::convert::Infallible {
-        tokio::time::sleep(ANSWER_PATIENCE).await;
-        if let Some(refusal) = self.standing_refusal() {
-            self.show(Some(refusal));
-        }
-        std::future::pending().await
-    }
-
-    fn standing_refusal(&self) -> Option<Pending> {
-        let refusal = self.books.record.refusal.clone();
-        refusal
-            .filter(|refusal| refusal.request == self.candidate_id)
-            .map(Pending::Refused)
-            .or_else(|| self.shown_wait.clone())
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::StreamExt;
+use parking_lot::Mutex;
 use relsync_api::Time;
 use relsync_cluster::{Cluster, Resource, clip};
 use relsync_payload::ContentHash;
@@ -85,7 +86,7 @@ impl Events {
 impl Recorder {
     /// Queues an Event, unless it is a repeat. Returns whether it was news.
     pub fn record(&self, severity: Severity, reason: &str, message: &str) -> bool {
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = self.recent.lock();
         recent.retain(|_, at| at.elapsed() < QUIET);
         let key = ContentHash::of(format!("{reason} {message}").as_bytes());
         if recent.contains_key(&key) || (severity == Severity::Detail && recent.len() >= DETAILS) {

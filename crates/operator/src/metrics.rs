@@ -1,28 +1,34 @@
 //! Prometheus metrics. Per-release series are worked out at each scrape, so none goes stale.
 
+mod release;
+
+pub(crate) use release::seconds;
+
 use std::{
     collections::BTreeMap,
     fmt,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, text},
     metrics::{MetricType, counter::Counter, family::Family, histogram::Histogram},
     registry::Registry,
 };
-use relsync_api::{ClusterReleaseStatus, ConditionStatus, LoadStep, Time};
-use relsync_applier::ComponentReport;
+use relsync_api::{ClusterReleaseStatus, LoadStep};
 use relsync_cluster::RequestCounts;
 
 use crate::api::Api;
+use release::{COUNTERS, GAUGES, ReleaseMetrics};
 
 type Labels = Vec<(&'static str, String)>;
+pub(crate) type Series = Vec<(Labels, i64)>;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -38,21 +44,6 @@ struct Current {
     releases: Mutex<BTreeMap<Arc<str>, ReleaseMetrics>>,
     requests: RequestCounts,
     leading: AtomicBool,
-}
-
-/// All that is exported about one release.
-#[derive(Debug, Default)]
-pub(crate) struct ReleaseMetrics {
-    pub status: Arc<ClusterReleaseStatus>,
-    pub unaccepted_since: Option<Time>,
-    pub components: Vec<ComponentReport>,
-    pub failing: usize,
-    pub drifted: usize,
-    pub contested: usize,
-    /// By result.
-    pub attempts: BTreeMap<String, u64>,
-    pub repairs: u64,
-    pub pruned: u64,
 }
 
 impl Metrics {
@@ -108,23 +99,27 @@ impl Metrics {
     /// Only the leader speaks for releases.
     pub fn set_leading(&self, leading: bool) {
         self.current.leading.store(leading, Relaxed);
-        self.current.releases().clear();
+        self.current.releases.lock().clear();
     }
 
     pub fn add_release(&self, name: &Arc<str>) {
-        self.current.releases().entry(name.clone()).or_default();
+        self.current
+            .releases
+            .lock()
+            .entry(name.clone())
+            .or_default();
     }
 
     pub fn count_releases(&self) -> usize {
-        self.current.releases().len()
+        self.current.releases.lock().len()
     }
 
     pub fn remove_release(&self, name: &str) {
-        self.current.releases().remove(name);
+        self.current.releases.lock().remove(name);
     }
 
     pub fn update(&self, name: &str, change: impl FnOnce(&mut ReleaseMetrics)) {
-        self.current.releases().get_mut(name).map(change);
+        self.current.releases.lock().get_mut(name).map(change);
     }
 
     pub fn time_step(&self, step: LoadStep, took: Duration) {
@@ -138,194 +133,6 @@ impl Metrics {
             .get_or_create(&vec![("worker", worker.into())])
             .inc();
     }
-}
-
-impl Current {
-    fn releases(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, ReleaseMetrics>> {
-        self.releases.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-pub(crate) type Series = Vec<(Labels, i64)>;
-type Extract = fn(&ReleaseMetrics) -> Series;
-
-const GAUGES: &[(&str, &str, Extract)] = &[
-    (
-        "relsync_release_condition",
-        "A condition: 1 for True, 0 for False, -1 for Unknown",
-        |release| {
-            let conditions = release.status.conditions.iter();
-            conditions
-                .map(|c| {
-                    (
-                        vec![("condition", c.type_.clone()), ("reason", c.reason.clone())],
-                        level(c.status),
-                    )
-                })
-                .collect()
-        },
-    ),
-    (
-        "relsync_release_condition_transition_timestamp_seconds",
-        "When a condition's status last changed",
-        |release| {
-            let conditions = release.status.conditions.iter();
-            conditions
-                .filter_map(|c| {
-                    Some((
-                        vec![("condition", c.type_.clone())],
-                        seconds(c.last_transition_time?),
-                    ))
-                })
-                .collect()
-        },
-    ),
-    (
-        "relsync_release_unaccepted_since_timestamp_seconds",
-        "Since when ReleaseAccepted has not been True",
-        |release| {
-            release
-                .unaccepted_since
-                .iter()
-                .map(|since| (Vec::new(), seconds(*since)))
-                .collect()
-        },
-    ),
-    (
-        "relsync_release_available_updates",
-        "How many updates the channel recommends",
-        |release| vec![(Vec::new(), release.status.available_updates.len() as _)],
-    ),
-    (
-        "relsync_release_version",
-        "The desired, the last completed and the candidate version",
-        |release| {
-            let status = &release.status;
-            let versions = [
-                (
-                    "desired",
-                    status.desired.as_ref().map(|desired| &desired.version),
-                ),
-                (
-                    "completed",
-                    status.last_completed().map(|entry| &entry.version),
-                ),
-                (
-                    "candidate",
-                    status
-                        .candidate
-                        .as_ref()
-                        .and_then(|candidate| candidate.version.as_ref()),
-                ),
-            ];
-            let series = |(type_, version): (&str, Option<&String>)| {
-                Some((
-                    vec![("type", type_.into()), ("version", version?.clone())],
-                    1,
-                ))
-            };
-            versions.into_iter().filter_map(series).collect()
-        },
-    ),
-    (
-        "relsync_release_objects",
-        "The accepted release's objects, by state",
-        |release| {
-            let (total, done) = release
-                .status
-                .progress
-                .as_ref()
-                .map_or((0, 0), |p| (p.total as usize, p.done as usize));
-            let counts = [
-                ("total", total),
-                ("done", done),
-                ("failing", release.failing),
-                ("drifted", release.drifted),
-                ("contested", release.contested),
-            ];
-            counts
-                .map(|(state, count)| (vec![("state", state.into())], count as i64))
-                .into()
-        },
-    ),
-    (
-        "relsync_release_check",
-        "The result of each check of the candidate",
-        |release| {
-            let checks = release
-                .status
-                .candidate
-                .iter()
-                .flat_map(|candidate| &candidate.checks);
-            checks
-                .map(|check| {
-                    (
-                        vec![
-                            ("check", check.name.clone()),
-                            ("result", format!("{:?}", check.result)),
-                        ],
-                        1,
-                    )
-                })
-                .collect()
-        },
-    ),
-    (
-        "relsync_component_condition",
-        "A component's condition: 1 for True, 0 for False, -1 for Unknown",
-        |release| {
-            const EXPORTED: [&str; 4] = ["Available", "Progressing", "Degraded", "Upgradeable"];
-            let all = release
-                .components
-                .iter()
-                .flat_map(|component| component.conditions.iter().map(move |c| (component, c)));
-            all.filter(|(_, c)| EXPORTED.contains(&&*c.type_))
-                .map(|(component, c)| {
-                    (
-                        vec![
-                            ("component", component.name.to_string()),
-                            ("condition", c.type_.clone()),
-                        ],
-                        level(c.status),
-                    )
-                })
-                .collect()
-        },
-    ),
-];
-
-const COUNTERS: &[(&str, &str, Extract)] = &[
-    (
-        "relsync_load_attempts",
-        "Load attempts, by the step that failed or Accepted",
-        |release| {
-            release
-                .attempts
-                .iter()
-                .map(|(result, count)| (vec![("result", result.clone())], *count as i64))
-                .collect()
-        },
-    ),
-    ("relsync_repairs", "Objects that were put back", |release| {
-        vec![(Vec::new(), release.repairs as i64)]
-    }),
-    (
-        "relsync_pruned",
-        "Dropped objects that were deleted",
-        |release| vec![(Vec::new(), release.pruned as i64)],
-    ),
-];
-
-fn level(status: ConditionStatus) -> i64 {
-    match status {
-        ConditionStatus::True => 1,
-        ConditionStatus::False => 0,
-        ConditionStatus::Unknown => -1,
-    }
-}
-
-pub(crate) fn seconds(time: Time) -> i64 {
-    time.timestamp().as_second()
 }
 
 impl Collector for Current {
@@ -375,7 +182,7 @@ impl Collector for Current {
             }
         }
 
-        let releases = self.releases();
+        let releases = self.releases.lock();
         for (type_, families) in [(MetricType::Gauge, GAUGES), (MetricType::Counter, COUNTERS)] {
             for (name, help, extract) in families {
                 // A gap after a restart is bridged by the alerts; a zero would reset them.

@@ -1,6 +1,10 @@
 //! Status, as a pure function of the spec and the two workers' states.
 
+mod acceptance;
 mod conditions;
+mod rollout;
+#[cfg(test)]
+mod tests;
 mod updates;
 
 use relsync_api::{
@@ -35,15 +39,15 @@ pub(crate) fn derive(
 ) -> ClusterReleaseStatus {
     let Facts { load, apply, .. } = facts;
     let desired = load.accepted.as_ref().map(|accepted| DesiredRelease {
-        version: accepted.version().to_string(),
-        image: accepted.verdict().image.clone(),
-        revision: accepted.verdict().revision,
-        shaping: Some(accepted.verdict().shaping.id().to_string()),
+        version: accepted.version.to_string(),
+        image: accepted.image.clone(),
+        revision: accepted.revision,
+        shaping: Some(accepted.shaping.to_string()),
     });
     let capabilities = (load
         .accepted
         .as_ref()
-        .map(|accepted| &accepted.release().info.capabilities))
+        .map(|accepted| &accepted.capabilities))
     .filter(|capabilities| !capabilities.known.is_empty())
     .map(|all| Capabilities {
         known: all.known.iter().cloned().collect(),
@@ -59,7 +63,7 @@ pub(crate) fn derive(
         done: apply.progress.done.max(earlier).min(apply.progress.total),
         ..apply.progress.clone()
     });
-    let version = load.accepted.as_ref().map(|accepted| accepted.version());
+    let version = load.accepted.as_ref().map(|accepted| &accepted.version);
     let (available_updates, conditional_updates) = (facts.channel)
         .filter(|state| version.is_none() || state.question.from.as_ref() == version)
         .map(|state| channel::for_status(&state.offers))

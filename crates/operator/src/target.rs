@@ -2,10 +2,11 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
 };
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
 use relsync_api::{ClusterReleaseSpec, NameRef, Target};
 use relsync_applier::Hold;
 use relsync_cluster::{Cluster, Fence, RequestCounts};
@@ -111,10 +112,7 @@ impl Targets {
 
     async fn connect(&self, kubeconfig: Vec<u8>) -> Result<Arc<Cluster>, String> {
         let config = inline_config(&kubeconfig).await?;
-        let mut known = self
-            .by_kubeconfig
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.by_kubeconfig.lock();
         known.retain(|_, cluster| cluster.strong_count() > 0);
         if let Some(cluster) = known.get(&kubeconfig).and_then(Weak::upgrade) {
             return Ok(cluster);

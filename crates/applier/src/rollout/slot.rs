@@ -1,7 +1,10 @@
 //! All that the rollout knows of one object.
 
+use std::{collections::HashMap, sync::Arc};
+
 use relsync_api::Condition;
 use relsync_cluster::Seen;
+use relsync_payload::{ContentHash, Release};
 use tokio::time::Instant;
 
 use crate::{
@@ -42,7 +45,7 @@ pub(super) struct Slot {
     /// What has happened to it, under `drift: Report`.
     pub drifted: Option<Box<str>>,
     /// The manifest of the Job that failed, and why it did.
-    pub failed_job: Option<Box<(relsync_payload::ContentHash, Box<str>)>>,
+    pub failed_job: Option<Box<(ContentHash, Box<str>)>>,
 }
 
 /// Anything but "all is well" from the last visit that succeeded.
@@ -107,4 +110,48 @@ impl Slot {
             _ => true,
         }
     }
+}
+
+/// A slot for each object of `release`, then one for each that it lacks and the inventory has.
+pub(super) fn slots(
+    release: &Release,
+    earlier: &[Arc<Release>],
+    inventory: Vec<Entry>,
+) -> Vec<Slot> {
+    let mut slots: Vec<_> = release
+        .objects
+        .iter()
+        .map(|object| Slot::new(Entry::new(object), Fate::Wanted))
+        .collect();
+    let mut indexes: HashMap<_, _> = slots
+        .iter()
+        .map(|slot| slot.entry.id.clone())
+        .zip(0..)
+        .collect();
+    for entry in inventory {
+        match indexes
+            .get(&entry.id)
+            .and_then(|&index: &usize| Some((index, release.objects.get(index)?)))
+        {
+            Some((index, object)) => slots[index].entry = entry.carried_to(object),
+            None => {
+                indexes.insert(entry.id.clone(), slots.len());
+                slots.push(Slot::new(entry, Fate::Dropped));
+            }
+        }
+    }
+    for release in earlier {
+        for (index, object) in release.objects.iter().enumerate() {
+            if let Some(&slot) = indexes
+                .get(&object.id)
+                .filter(|_| !object.directives.delete)
+            {
+                slots[slot].earlier.push(Manifest {
+                    release: release.clone(),
+                    index,
+                });
+            }
+        }
+    }
+    slots
 }

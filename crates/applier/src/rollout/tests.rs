@@ -5,6 +5,7 @@ use proptest::{prelude::*, sample::Index};
 use super::*;
 use crate::{
     health::Health,
+    ledger::Entry,
     testing::release,
     visit::{InPlace, Outcome, Removal, Report, Trouble},
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use relsync_api::HistoryEntry;
 use relsync_cluster::{
-    Backoff,
+    Backoff, rejoin,
     store::{Record, StoreError},
 };
 use tokio::time::{Instant, timeout};
@@ -137,10 +137,9 @@ impl Bookkeeper {
         let Some(saving) = &mut self.saving else {
             return std::future::pending().await;
         };
-        let (record, result) = match saving.await.map_err(|error| error.try_into_panic()) {
-            Ok(saved) => saved,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_shutting_down)) => std::future::pending().await,
+        let Some((record, result)) = rejoin(saving.await) else {
+            // The runtime is shutting down.
+            return std::future::pending().await;
         };
         (self.record, self.saving) = (Some(record), None);
         match result {

@@ -8,7 +8,7 @@ use relsync_payload::{HASH_ANNOTATION, RELEASE_LABEL};
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Outcome, Removal, Site, Trouble, Visitor, being_deleted, handovers};
+use super::{Outcome, Removal, Site, Trouble, Visitor, being_deleted, ownership::handovers};
 use crate::ledger::Ledger;
 
 /// The releases that take objects over from this one, and when that was looked up.

@@ -1,9 +1,7 @@
 //! Makes one object match its manifest, with as few requests as what is known allows.
 
 use relsync_api::DriftPolicy;
-use relsync_cluster::{
-    Address, ApiError, JobEnd, Live, Query, Seen, View, Write, WriteError, id_parts,
-};
+use relsync_cluster::{Address, JobEnd, Live, Query, Seen, View, Write, WriteError};
 use relsync_payload::{ContentHash, Object};
 
 use super::{InPlace, Manifest, Outcome, Place, Trouble, Visitor, being_deleted};
@@ -184,40 +182,6 @@ impl Visitor<'_> {
             .is_some_and(|seen| seen.job_end == Some(JobEnd::Complete))
     }
 
-    /// Whether another release has the object by right. If it has it without, that is trouble.
-    async fn is_anothers(&self, object: &Object) -> Result<bool, Trouble> {
-        let owner = self.seen.as_ref().and_then(|seen| seen.owner.as_deref());
-        let Some(owner) = owner.filter(|owner| !owner.is_empty() && **owner != *self.site.name)
-        else {
-            return Ok(false);
-        };
-        let id = id_parts(&object.id);
-        if self
-            .visit
-            .steering
-            .take_over
-            .iter()
-            .any(|rule| rule.covers(owner, id))
-        {
-            return Ok(false);
-        }
-        let Some(theirs) = self.handovers_of(owner).await? else {
-            return Ok(false);
-        };
-        if object.id.is("", "Namespace")
-            || theirs.iter().any(|rule| rule.covers(&self.site.name, id))
-        {
-            return Ok(true);
-        }
-        let message = format!(
-            "belongs to the release {owner}; drop it from one of the two, or set spec.takeOver"
-        );
-        Err(Trouble {
-            message,
-            transient: false,
-        })
-    }
-
     /// The shared watch sees only labelled objects.
     fn follow_if_unlabelled(&mut self, address: &Address, live: &Live) {
         if live.meta.owner().is_none() {
@@ -323,36 +287,6 @@ impl Visitor<'_> {
             drifted: None,
             conditions,
         }
-    }
-
-    /// For a manifest with `relsync.dev/delete`.
-    async fn ensure_absent(&mut self, object: &Object) -> Result<Outcome, Trouble> {
-        let absent = Outcome::as_it_is(None, Health::Healthy);
-        let address = match self
-            .site
-            .target
-            .locate(&object.id, &object.version, &self.visit.default_namespace)
-            .await
-        {
-            Err(ApiError::NotServed(_)) => return Ok(absent),
-            result => result?,
-        };
-        let Some(live) = self.read(&address).await? else {
-            return Ok(absent);
-        };
-        if self.is_anothers(object).await? {
-            return Ok(Outcome::Untouched);
-        }
-        self.follow(Query::one(&address), address.clone());
-        if live.meta.deletion_timestamp.is_none() {
-            self.site.target.delete(&address, &live.meta).await?;
-        }
-        Ok(match self.read(&address).await? {
-            Some(live) if self.visit.steering.waits_for_health(&object.id) => {
-                Outcome::as_it_is(None, Health::Waiting(being_deleted(&live).into()))
-            }
-            _ => absent,
-        })
     }
 }
 

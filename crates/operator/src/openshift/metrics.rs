@@ -1,11 +1,8 @@
 //! The metrics that CVO's alerts and dashboards ask for, from the objects as they stand.
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
+use parking_lot::Mutex;
 use relsync_api::{
     ClusterReleaseStatus, ConditionStatus, HistoryEntry, Time,
     conditions::{AVAILABLE, FAILING},
@@ -28,20 +25,16 @@ pub(super) struct Observed {
 struct Objects(Mutex<BTreeMap<Arc<str>, Value>>);
 
 impl Objects {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, Value>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn follow(&self, cluster: &Cluster, query: Query) -> Infallible {
         let mut listed = BTreeMap::new();
         let handle = |event| match event {
             WatchEvent::ListBegan => listed.clear(),
             WatchEvent::Listed(live) => drop(listed.insert(live.meta.name.clone(), live.value())),
-            WatchEvent::ListEnded(_) => *self.lock() = std::mem::take(&mut listed),
+            WatchEvent::ListEnded(_) => *self.0.lock() = std::mem::take(&mut listed),
             WatchEvent::Changed(live) => {
-                drop(self.lock().insert(live.meta.name.clone(), live.value()))
+                drop(self.0.lock().insert(live.meta.name.clone(), live.value()))
             }
-            WatchEvent::Deleted(live) => drop(self.lock().remove(&live.meta.name)),
+            WatchEvent::Deleted(live) => drop(self.0.lock().remove(&live.meta.name)),
             WatchEvent::Failed(_) => {}
         };
         cluster.follow(&query, handle).await
@@ -60,7 +53,7 @@ impl Observed {
     pub fn gauges(&self) -> Vec<(&'static str, &'static str, Series)> {
         let (mut versions, mut updates, mut up, mut conditions) =
             <(Series, Series, Series, Series)>::default();
-        for (name, object) in self.versions.lock().iter() {
+        for (name, object) in self.versions.0.lock().iter() {
             let status = status::read(&object["status"]);
             let completed = status.last_completed().map_or("", |entry| &entry.version);
             add_health(name, completed, object, &mut up, &mut conditions);
@@ -71,7 +64,7 @@ impl Observed {
                 updates.push((labels, status.available_updates.len() as i64));
             }
         }
-        for (name, object) in self.operators.lock().iter() {
+        for (name, object) in self.operators.0.lock().iter() {
             let own = items(&object["status"]["versions"])
                 .iter()
                 .find(|entry| entry["name"] == "operator");

@@ -47,7 +47,7 @@ pub(super) fn accepted_version(
     load: Option<&LoadState>,
 ) -> Option<semver::Version> {
     match load.and_then(|load| load.accepted.as_ref()) {
-        Some(accepted) => Some(accepted.version().clone()),
+        Some(accepted) => Some(accepted.version.clone()),
         None => parse_version(&snapshot.status.desired.as_ref()?.version).ok(),
     }
 }

@@ -2,12 +2,9 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use relsync_api::{
-    ClusterReleaseStatus, FINALIZER, Time,
-    conditions::{RELEASE_ACCEPTED, WAITING_FOR_WINDOW},
-};
+use relsync_api::{ClusterReleaseStatus, FINALIZER, Time};
 use relsync_applier::{ApplyState, Hold};
-use relsync_cluster::{ApiError, Patch};
+use relsync_cluster::{ApiError, Patch, version_number};
 use relsync_loader::{LoadState, Pending};
 use serde_json::{Value, json};
 use tokio::{
@@ -130,7 +127,7 @@ impl Writer {
     /// The newer of what the watch shows and what our last write returned.
     fn snapshot(&mut self) -> Snapshot {
         let watched = self.snapshots.borrow_and_update().clone();
-        let number = |snapshot: &Snapshot| snapshot.resource_version.parse::<u64>().ok();
+        let number = |snapshot: &Snapshot| version_number(&snapshot.resource_version);
         self.written.take_if(|written| {
             number(written) <= number(&watched) || written.generation != watched.generation
         });
@@ -211,18 +208,12 @@ impl Writer {
     }
 
     fn export(&self, name: &str, states: Option<(&LoadState, &ApplyState)>) {
-        let unaccepted = self
-            .derived
-            .condition(RELEASE_ACCEPTED)
-            .filter(|condition| {
-                condition.status != true.into() && condition.reason != WAITING_FOR_WINDOW
-            });
         let unaccepted_since = match states.and_then(|(load, _)| load.pending.as_ref()) {
             Some(Pending::Loading {
                 unaccepted_since, ..
             }) => Some(*unaccepted_since),
             Some(Pending::Refused(refusal)) => Some(refusal.unaccepted_since),
-            _ => unaccepted.and_then(|condition| condition.last_transition_time),
+            _ => self.derived.unaccepted_since(),
         };
         self.term.metrics.update(name, |release| {
             release.status = self.derived.clone();
@@ -243,10 +234,7 @@ fn have_caught_up(
     load: &LoadState,
     apply: &ApplyState,
 ) -> bool {
-    let accepted = load
-        .accepted
-        .as_ref()
-        .map(|accepted| accepted.verdict().revision);
+    let accepted = load.accepted.as_ref().map(|accepted| accepted.revision);
     *load.request == asked.request
         && *apply.steering == asked.steering
         && (apply.revision == accepted || apply.hold.is_some() || snapshot.is_tearing_down())

@@ -1,9 +1,10 @@
 //! Connections and TLS roots, shared by everyone in the process who trusts the same CAs.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::{Certificate, Client};
 use tokio::sync::OnceCell;
 use url::Url;
@@ -28,7 +29,7 @@ pub(super) struct Pool {
 impl Pool {
     pub fn shared(ca_pem: Option<&[u8]>) -> Result<Arc<Self>> {
         let key = ca_pem.map(Digest::of);
-        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pools = POOLS.lock();
         if let Some(pool) = pools.get(&key) {
             return Ok(pool.clone());
         }

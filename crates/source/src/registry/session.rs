@@ -1,8 +1,8 @@
 //! What one client learns of its registries: which speak TLS, and the tokens that they gave.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use reqwest::{Response, StatusCode};
 use url::Url;
 
@@ -41,10 +41,6 @@ impl Session {
         }
     }
 
-    fn learned(&self) -> MutexGuard<'_, Learned> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The URL of `path` below `image`'s repository, with the scheme that is most likely to work.
     pub(super) fn url(&self, image: &Reference, path: &str) -> Result<Url> {
         let host = match image.registry() {
@@ -58,7 +54,7 @@ impl Session {
             ))
             .map_err(|error| ErrorKind::Invalid.because(format!("{image} makes no URL: {error}")))
         };
-        let known = self.learned().schemes.get(image.registry()).copied();
+        let known = self.learned.lock().schemes.get(image.registry()).copied();
         let url = with_scheme(known.unwrap_or("https"))?;
         if known.is_none() && http::is_loopback(&url) && self.options.ca_pem.is_none() {
             return with_scheme("http");
@@ -76,7 +72,8 @@ impl Session {
         let key = (image.name(), access);
         // An upload gets no second try, so it spends the margin of the token that just opened it.
         let grant = self
-            .learned()
+            .learned
+            .lock()
             .grants
             .get(&key)
             .filter(|grant| grant.is_fresh() || !request.can_repeat())
@@ -99,7 +96,7 @@ impl Session {
         };
         let grant = self.log_in(image, access, challenge, &home).await?;
         request.authorization = Some((home.origin(), grant.header.clone()));
-        self.learned().grants.insert(key, grant);
+        self.learned.lock().grants.insert(key, grant);
         Ok(self.http.send(&mut request).await?)
     }
 
@@ -156,7 +153,8 @@ impl Session {
         let settled = !may_be_plain
             || elsewhere
             || self
-                .learned()
+                .learned
+                .lock()
                 .schemes
                 .get(registry)
                 .is_some_and(|known| *known == request.url.scheme());
@@ -189,7 +187,10 @@ impl Session {
             }
         }
         let response = outcome.map_err(Error::from)?;
-        self.learned().schemes.insert(registry.to_owned(), scheme);
+        self.learned
+            .lock()
+            .schemes
+            .insert(registry.to_owned(), scheme);
         Ok(response)
     }
 }

@@ -1,0 +1,169 @@
+//! One request. Each has a deadline, passes the fence and respects `Retry-After`.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Method, Response, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use parking_lot::Mutex;
+use relsync_api::FIELD_MANAGER;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{Cluster, lanes::take_turn};
+use crate::{ApiError, Live};
+
+/// Longer than the slowest admission webhook may take, so that its own error is what we report.
+const CALL_DEADLINE: Duration = Duration::from_secs(35);
+
+/// How many calls were made, by method and HTTP status (0 for no answer).
+#[derive(Clone, Debug, Default)]
+pub struct RequestCounts(Arc<Mutex<BTreeMap<(String, u16), u64>>>);
+
+impl RequestCounts {
+    /// The counts so far.
+    pub fn snapshot(&self) -> BTreeMap<(String, u16), u64> {
+        self.0.lock().clone()
+    }
+}
+
+pub(crate) struct Call<'a> {
+    pub method: Method,
+    pub path: String,
+    pub accept: &'a str,
+    pub content_type: &'a str,
+    pub body: Bytes,
+}
+
+impl Call<'_> {
+    pub fn new(method: Method, path: String) -> Self {
+        let json = "application/json";
+        Self {
+            method,
+            path,
+            accept: json,
+            content_type: json,
+            body: Bytes::new(),
+        }
+    }
+
+    pub fn with_json(self, body: &Value) -> Self {
+        Self {
+            body: body.to_string().into(),
+            ..self
+        }
+    }
+}
+
+impl Cluster {
+    pub(crate) async fn object(&self, call: Call<'_>) -> Result<Live, ApiError> {
+        Live::parse(self.call(call).await?)
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.call(call).await?).map_err(ApiError::malformed)
+    }
+
+    pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, ApiError> {
+        // Boxed, or each resting worker would carry this future's size several times over.
+        let start = || Box::pin(self.call_now(&call));
+        match self.is_queued {
+            true => take_turn(&self.shared.lanes.queued, start).await,
+            false => start().await,
+        }
+    }
+
+    async fn call_now(&self, call: &Call<'_>) -> Result<Bytes, ApiError> {
+        let exchange = async { read(self.open(call).await?).await };
+        let fenced = async {
+            match call.method {
+                Method::GET => std::future::pending().await,
+                _ => self.fence.expired().await,
+            }
+        };
+        tokio::select! {
+            // Checked first: after a pause, not one more byte of a write may go out.
+            biased;
+            () = fenced => Err(ApiError::Fenced),
+            result = within_deadline(exchange) => { self.note_answer(&result); result }
+        }
+    }
+
+    /// Sends `call` and returns a successful reply, whose body is still to be read.
+    pub(crate) async fn open(&self, call: &Call<'_>) -> Result<Response<Body>, ApiError> {
+        let mut waited = Duration::ZERO;
+        loop {
+            let response = self.send(call).await?;
+            let code = response.status().as_u16();
+            if response.status().is_success() {
+                return Ok(response);
+            }
+            let pause = response
+                .headers()
+                .get(header::RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok())
+                .map_or(Duration::from_secs(1), |s: u32| {
+                    Duration::from_secs(s.max(1).into())
+                });
+            let body = read(response).await?;
+            waited += pause;
+            if code != 429 || waited >= CALL_DEADLINE {
+                let about_secret =
+                    call.path.starts_with("/api/v1/") && call.path.contains("/secrets");
+                return Err(ApiError::from_reply(code, &body, about_secret));
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, ApiError> {
+        let mut request = http::Request::builder()
+            .method(&call.method)
+            .uri(&call.path)
+            .header(
+                header::USER_AGENT,
+                concat!("relsync/", env!("CARGO_PKG_VERSION")),
+            )
+            .header(header::ACCEPT, call.accept)
+            .header(header::CONTENT_TYPE, call.content_type);
+        if let Some(user) = &self.user {
+            request = request.header("Impersonate-User", &**user);
+        }
+        let request = request
+            .body(Body::from(call.body.clone()))
+            .map_err(|error| ApiError::unreachable(&error))?;
+        let response = self.shared.client.send(request).await;
+        let code = response
+            .as_ref()
+            .map_or(0, |response| response.status().as_u16());
+        *self
+            .shared
+            .requests
+            .0
+            .lock()
+            .entry((call.method.to_string(), code))
+            .or_default() += 1;
+        response.map_err(|error| ApiError::unreachable(&error))
+    }
+}
+
+pub(crate) fn write_options(dry_run: bool) -> String {
+    let dry_run = if dry_run { "&dryRun=All" } else { "" };
+    format!("?fieldManager={FIELD_MANAGER}{dry_run}")
+}
+
+pub(crate) async fn within_deadline<T>(
+    exchange: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, ApiError> {
+    let late = |_| ApiError::Unreachable(format!("timed out after {CALL_DEADLINE:?}"));
+    timeout(CALL_DEADLINE, exchange).await.map_err(late)?
+}
+
+async fn read(response: Response<Body>) -> Result<Bytes, ApiError> {
+    let body = response.into_body().collect().await;
+    Ok(body
+        .map_err(|error| ApiError::unreachable(&error))?
+        .to_bytes())
+}

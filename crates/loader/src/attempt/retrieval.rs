@@ -1,0 +1,158 @@
+//! Gets the rendered candidate by the shortest way: the last attempt, the store or the registry.
+
+use std::sync::Arc;
+
+use relsync_api::LoadStep;
+use relsync_cluster::store::{Shaping, Signer};
+use relsync_source::Reference;
+use tokio::sync::OnceCell;
+
+use super::{Attempt, Loaded, Run, is_same};
+use crate::{
+    fetch::{self, Parsed},
+    render::render,
+};
+
+/// What earlier attempts got, so that a recheck downloads nothing.
+#[derive(Default)]
+pub(crate) struct Cache {
+    download: Option<Download>,
+    rendered: Option<(Shaping, Loaded)>,
+}
+
+struct Download {
+    image: Reference,
+    requested_version: Option<String>,
+    signers: Vec<Signer>,
+    parsed: Arc<OnceCell<Parsed>>,
+}
+
+impl Run<'_> {
+    pub(super) async fn retrieve(&mut self) -> Result<Loaded, String> {
+        let loaded = match self.already_loaded().await {
+            Some(loaded) => loaded,
+            None => self.load().await?,
+        };
+        self.cache.rendered = Some((self.attempt.goal.shaping.clone(), loaded.clone()));
+        Ok(loaded)
+    }
+
+    fn is_reusable(&self, image: &Reference, signers: &[Signer]) -> bool {
+        let wanted = self.attempt.goal.image.digest();
+        wanted.is_some()
+            && wanted == image.digest()
+            && self
+                .attempt
+                .trust
+                .as_ref()
+                .is_ok_and(|trust| trust.is_satisfied_by(signers))
+    }
+
+    /// The candidate from the last attempt or from the store, which needs no registry.
+    async fn already_loaded(&mut self) -> Option<Loaded> {
+        let Attempt {
+            site, goal, stored, ..
+        } = self.attempt;
+        if let Some((shaping, loaded)) = &self.cache.rendered
+            && *shaping == goal.shaping
+            && self.is_reusable(&loaded.image, &loaded.signers)
+        {
+            return Some(loaded.clone());
+        }
+        let stored = stored.iter().find(|stored| {
+            is_same(&stored.verdict, &goal.image, &goal.shaping)
+                && self.is_reusable(&goal.image, &stored.verdict.signers)
+        })?;
+        let release = site.store().objects(stored).await.ok()?;
+        self.end(Ok(format!("took {} from the store", goal.image)));
+        Some(Loaded {
+            image: goal.image.clone(),
+            signers: stored.verdict.signers.clone(),
+            release,
+        })
+    }
+
+    async fn load(&mut self) -> Result<Loaded, String> {
+        let Attempt {
+            site,
+            goal,
+            accepted,
+            ..
+        } = self.attempt;
+        let is_cached = self.cache.download.as_ref().is_some_and(|download| {
+            download.requested_version == goal.version
+                && self.is_reusable(&download.image, &download.signers)
+        });
+        if !is_cached {
+            self.cache.rendered = None;
+            self.cache.download = Some(self.download().await?);
+        }
+        self.begin(LoadStep::LoadPayload);
+        let download = self
+            .cache
+            .download
+            .as_ref()
+            .ok_or("nothing was downloaded")?;
+        let (image, signers) = (download.image.clone(), download.signers.clone());
+        let payload = download
+            .parsed
+            .get()
+            .ok_or("nothing was downloaded")?
+            .clone()?;
+        self.outcome
+            .candidate
+            .version
+            .get_or_insert_with(|| payload.version().to_string());
+        let accepted = accepted.map(|accepted| &**accepted.release());
+        let release = render(site, payload, &image.to_string(), &goal.shaping, accepted).await?;
+        self.end(Ok(format!(
+            "{image} holds {} objects",
+            release.objects.len()
+        )));
+        Ok(Loaded {
+            image,
+            signers,
+            release,
+        })
+    }
+
+    async fn download(&mut self) -> Result<Download, String> {
+        let Attempt {
+            site,
+            request,
+            goal,
+            ..
+        } = self.attempt;
+        let registry = &request.spec.registry;
+        let client = fetch::client(registry, &site.options, self.secrets).await?;
+        let found = client
+            .resolve(&goal.image)
+            .await
+            .map_err(|error| error.to_string())?;
+        let image = goal.image.with_digest(found.digest());
+        self.outcome.candidate.image = Some(image.to_string());
+        self.end(Ok(format!("found {image}")));
+
+        self.begin(LoadStep::VerifyPayload);
+        let (verified, signers) = self.verify(&client, found, &image).await?;
+
+        // The layers are fetched only now, so that nothing unsigned is ever unpacked.
+        self.begin(LoadStep::RetrievePayload);
+        let parsed = site
+            .options
+            .downloads
+            .join(&image, goal.version.as_deref(), registry);
+        let download =
+            || fetch::download(&client, &verified, goal.version.as_deref(), &site.options);
+        parsed
+            .get_or_try_init(download)
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok(Download {
+            image,
+            requested_version: goal.version.clone(),
+            signers,
+            parsed,
+        })
+    }
+}
