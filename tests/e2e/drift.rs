@@ -143,7 +143,7 @@ fn a_fight_slows_down_names_the_other_manager_and_ends_with_ignore_fields() {
             .contains("rival-controller"),
         "{report}"
     );
-    assert!(t.operator.metric("relsync_repairs_total", &[]) < Some(17.0));
+    assert!(t.operator.metric("relsync_release_repairs_total", &[]) < Some(17.0));
     t.object("ConfigMap", "calm").delete();
     t.object("ConfigMap", "calm")
         .within(Duration::from_secs(1))

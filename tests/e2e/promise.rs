@@ -152,7 +152,7 @@ fn a_refused_candidate_is_accepted_once_it_is_signed_and_never_flaps_until_then(
     let wait_for_attempts = |t: &Fixture, count| {
         eventually("it has been tried again", || {
             t.operator.metric(
-                "relsync_load_attempts_total",
+                "relsync_release_load_attempts_total",
                 &[("result", "VerifyPayload")],
             ) >= Some(count)
         });

@@ -199,7 +199,7 @@ fn an_object_keeps_its_uid_when_it_moves_between_releases_in_either_order() {
     );
     assert_eq!(
         t.operator
-            .metric("relsync_repairs_total", &[("name", x.name())]),
+            .metric("relsync_release_repairs_total", &[("name", x.name())]),
         Some(0.0)
     );
 }

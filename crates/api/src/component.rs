@@ -41,11 +41,12 @@ use crate::Condition;
         json_path = ".metadata.creationTimestamp"
     )
 )]
+#[serde(rename_all = "camelCase")]
 pub struct ClusterComponentSpec {
     /// The digest of the release that is being rolled out, set by relsync. It moves
     /// `metadata.generation` with every release, also with a rebuild under the same version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub release: Option<String>,
+    pub release_digest: Option<String>,
 }
 
 /// What the component's operator reports.

@@ -90,7 +90,7 @@ pub struct DesiredRelease {
     /// Counts acceptances: a new digest, or new settings that shape objects, make a new revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u64,
-    /// Identifies the settings that shaped its objects, so that a lost store is not rebuilt with others.
+    /// An opaque mark of the settings that shaped its objects, so that a lost store is not rebuilt with others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shaping: Option<String>,
 }
@@ -245,6 +245,18 @@ impl HistoryEntry {
     pub fn is_completed(&self) -> bool {
         self.state == HistoryState::Completed
     }
+}
+
+/// The digest of an image reference, or all of it if it has none. A payload is the same one in
+/// whichever registry it lies.
+pub fn payload_digest(image: &str) -> &str {
+    image.rsplit_once('@').map_or(image, |(_, digest)| digest)
+}
+
+/// Where a rollback from the payload `accepted` goes: the newest other one that completed.
+pub fn rollback_target<'a>(history: &'a [HistoryEntry], accepted: &str) -> Option<&'a HistoryEntry> {
+    let is_other = |entry: &HistoryEntry| payload_digest(&entry.image) != payload_digest(accepted);
+    history.iter().find(|entry| entry.is_completed() && is_other(entry))
 }
 
 /// Whether a rollout completed.

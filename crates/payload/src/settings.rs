@@ -5,34 +5,26 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 /// What a payload is rendered with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// The name of the release. When set, each object gets the release label and hash annotation.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
     /// The payload's own reference, for ClusterComponents and for OpenShift's `{{.ReleaseImage}}`.
     pub image: Option<String>,
     /// The namespace of namespaced objects that name none.
     pub default_namespace: String,
     /// The profile that selects objects.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
     /// The capabilities to enable; all of them if `None`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<BTreeSet<String>>,
     /// Capabilities that stay enabled whatever `capabilities` says.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities_in_use: BTreeSet<String>,
     /// Changes to objects, applied in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub patches: Vec<Patch>,
     /// Where workloads pull their images from instead.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_mirrors: Vec<ImageMirror>,
     /// Reads the payload by OpenShift's rules. A payload that is plainly OpenShift's is read by
     /// them anyway, with the default of these settings.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub openshift: Option<OpenShiftSettings>,
 }
 
@@ -67,52 +59,47 @@ pub struct OpenShiftSettings {
     pub exclude: Option<String>,
 }
 
-/// A change to the objects that `target` selects.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A change to the objects that `target` selects. It is written as in a ClusterRelease.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Patch {
     /// Which objects it changes. It must match at least one.
-    #[serde(default)]
     pub target: PatchTarget,
     /// How to read `patch`. If `None`, a list is a JSON patch and a map a strategic merge patch.
-    #[serde(default, alias = "type", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "type")]
     pub kind: Option<PatchKind>,
     /// The patch, as YAML or JSON.
     pub patch: String,
 }
 
 /// Selects objects. A field that is `None` matches every object.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PatchTarget {
     /// The API group; empty for the core group.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// The kind.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     /// The namespace, after the default one was filled in.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The name as the manifest has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
 }
 
 /// The formats of a [`Patch`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum PatchKind {
     /// A JSON merge patch (RFC 7386): lists are replaced whole.
     Merge,
     /// Like a merge patch, but the lists of built-in kinds merge by their keys.
     Strategic,
     /// A JSON patch (RFC 6902).
-    #[serde(alias = "JSON")]
+    #[serde(rename = "JSON")]
     Json,
 }
 
 /// Replaces the start of workloads' image references.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ImageMirror {
     /// A registry, with or without a repository path.
     pub source: String,

@@ -53,7 +53,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn parse_mirror(text: &str) -> Result<Mirror, &'static str> {
+pub fn parse_mirror(text: &str) -> Result<Mirror, &'static str> {
     match text.split_once('=') {
         Some((source, mirror)) if !source.is_empty() && !mirror.is_empty() => Ok(Mirror {
             source: source.into(),

@@ -132,9 +132,7 @@ impl<'a> Situation<'a> {
 
     /// Where `rollback` goes: the newest completed release other than the accepted one.
     pub fn rollback_target(self) -> Option<&'a HistoryEntry> {
-        let accepted = digest(&self.status.desired.as_ref()?.image);
-        let mut history = self.status.history.iter();
-        history.find(|entry| entry.is_completed() && digest(&entry.image) != accepted)
+        relsync_api::rollback_target(&self.status.history, &self.status.desired.as_ref()?.image)
     }
 
     /// The commands that make sense now, the most likely first.
@@ -229,11 +227,6 @@ impl<'a> Situation<'a> {
         let name = quoted(self.name);
         Some(format!("relsync update {name} {target}{waivers}"))
     }
-}
-
-/// The digest of a reference, or all of it if it has none.
-pub fn digest(image: &str) -> &str {
-    image.rsplit_once('@').map_or(image, |(_, digest)| digest)
 }
 
 /// `word` as a shell takes it literally. Gates are named by the payload, and advice gets pasted.

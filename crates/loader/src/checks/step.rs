@@ -1,6 +1,6 @@
 //! What kind of move a candidate is.
 
-use relsync_api::HistoryEntry;
+use relsync_api::{HistoryEntry, payload_digest, rollback_target};
 use semver::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,11 +25,9 @@ impl<'a> Step<'a> {
         let Some((from, accepted)) = accepted else {
             return Self::Install;
         };
-        let before = (history.iter().filter(|entry| entry.is_completed()))
-            .map(|entry| digest(&entry.image))
-            .find(|completed| *completed != digest(accepted));
-        match digest(image) {
-            wanted if wanted == digest(accepted) => Self::Reshape,
+        let before = rollback_target(history, accepted).map(|entry| payload_digest(&entry.image));
+        match payload_digest(image) {
+            wanted if wanted == payload_digest(accepted) => Self::Reshape,
             wanted if Some(wanted) == before => Self::Rollback(from),
             _ => Self::Update(from),
         }
@@ -44,11 +42,6 @@ impl<'a> Step<'a> {
             Self::Update(from) => Ok(from),
         }
     }
-}
-
-/// A payload is the same one in whichever registry it lies.
-fn digest(image: &str) -> &str {
-    image.rsplit_once('@').map_or(image, |(_, digest)| digest)
 }
 
 #[cfg(test)]

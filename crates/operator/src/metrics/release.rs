@@ -73,7 +73,7 @@ pub(super) const GAUGES: &[(&str, &str, Extract)] = &[
         |release| vec![(Vec::new(), release.status.available_updates.len() as _)],
     ),
     (
-        "relsync_release_version",
+        "relsync_release_version_info",
         "The desired, the last completed and the candidate version",
         |release| {
             let status = &release.status;
@@ -172,7 +172,7 @@ pub(super) const GAUGES: &[(&str, &str, Extract)] = &[
 
 pub(super) const COUNTERS: &[(&str, &str, Extract)] = &[
     (
-        "relsync_load_attempts",
+        "relsync_release_load_attempts",
         "Load attempts, by the step that failed or Accepted",
         |release| {
             release
@@ -182,11 +182,11 @@ pub(super) const COUNTERS: &[(&str, &str, Extract)] = &[
                 .collect()
         },
     ),
-    ("relsync_repairs", "Objects that were put back", |release| {
+    ("relsync_release_repairs", "Objects that were put back", |release| {
         vec![(Vec::new(), release.repairs as i64)]
     }),
     (
-        "relsync_pruned",
+        "relsync_release_pruned",
         "Dropped objects that were deleted",
         |release| vec![(Vec::new(), release.pruned as i64)],
     ),

@@ -141,7 +141,7 @@ fn address_components(manifests: &mut [Manifest], digest: &str) {
         .filter(|m| m.id.is("relsync.dev", "ClusterComponent"))
     {
         let mut body = manifest.open();
-        body.insert("spec", serde_json::json!({"release": digest}));
+        body.insert("spec", serde_json::json!({"releaseDigest": digest}));
         manifest.body = body.to_json().into();
     }
 }

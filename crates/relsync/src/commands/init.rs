@@ -44,7 +44,7 @@ pub struct Args {
     /// A dockerconfigjson Secret, in the operator's namespace, for the registry
     #[arg(long, value_name = "NAME")]
     pull_secret: Option<String>,
-    /// Let the operator speak HTTP to the registry instead of HTTPS
+    /// Let the operator speak HTTP to the registry if HTTPS cannot connect
     #[arg(long)]
     plain_http: bool,
     /// Print the ClusterRelease as YAML instead of creating it. Needs no cluster

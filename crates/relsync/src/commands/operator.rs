@@ -21,7 +21,7 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9099")]
     listen: SocketAddr,
-    /// Whether to hold a Lease, so that of several replicas only one writes
+    /// Whether to hold a Lease, so that only one replica writes. Turn it off only for a lone process
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     leader_elect: bool,
     /// Manage only the ClusterReleases that match this label selector, under a Lease of their own

@@ -3,21 +3,22 @@
 use std::process::ExitCode;
 
 use anyhow::bail;
-use relsync_api::{DesiredUpdate, HistoryEntry};
+use relsync_api::{DesiredUpdate, HistoryEntry, payload_digest};
 use relsync_payload::parse_version;
 
 use crate::{
     connect::ClusterArgs,
     output,
     releases::{self, Releases},
-    situation::{Situation, digest},
+    situation::Situation,
     wait::WaitArgs,
 };
 
 /// Go back to the release that completed before the accepted one
 ///
-/// The operator keeps that release, so no registry is needed. It is checked like any other, except
-/// for Downgrade and UpdatePath. Manifests go back; data that a Job has migrated does not.
+/// The operator keeps that release, so no registry is needed unless the trusted signers or the
+/// settings that shape objects have changed. Checks that are about moving forward are left out.
+/// Manifests go back; data that a Job has migrated does not.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync rollback platform --dry-run
@@ -83,7 +84,7 @@ fn plan(situation: Situation<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)
         ));
     }
     if let Some((version, pending)) = situation.candidate()
-        && pending.map(digest) != Some(digest(image))
+        && pending.map(payload_digest) != Some(payload_digest(image))
     {
         let pending = version.or(pending).unwrap_or("new settings");
         effects.push(format!(

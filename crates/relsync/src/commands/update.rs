@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
-use relsync_api::{AcceptedRisk, DesiredUpdate, Waiver};
+use relsync_api::{AcceptedRisk, DesiredUpdate, Waiver, payload_digest};
 use relsync_payload::parse_version;
 use relsync_source::Reference;
 
@@ -12,7 +12,7 @@ use crate::{
     connect::ClusterArgs,
     output,
     releases::{self, Releases},
-    situation::{Situation, digest},
+    situation::Situation,
     wait::WaitArgs,
 };
 
@@ -134,7 +134,7 @@ impl Args {
 
 /// The version of `image`, from what the operator has reported or else from its tag.
 fn version_of(image: &str, before: Situation) -> Option<String> {
-    let same = |other: &str| digest(other) == digest(image);
+    let same = |other: &str| payload_digest(other) == payload_digest(image);
     let requested = before
         .request()
         .and_then(|request| request.image.as_deref());

@@ -12,9 +12,9 @@ use relsync_payload::{
     Files, ImageMirror, OpenShiftSettings, Patch, Payload, Release, Settings, VERSION_PLACEHOLDER,
     is_payload_file,
 };
-use relsync_source::{Location, VerifiedImage};
+use relsync_source::{Location, Mirror, VerifiedImage};
 
-use crate::{limits::LimitArgs, output, registry::RegistryArgs};
+use crate::{limits::LimitArgs, output, registry::{RegistryArgs, parse_mirror}};
 
 /// A payload, and the settings to render it with.
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub struct SourceArgs {
     patches: Option<PathBuf>,
     /// Have workloads pull what is under SOURCE from MIRROR; may be repeated
     #[arg(long, value_name = "SOURCE=MIRROR", value_parser = parse_mirror)]
-    image_mirror: Vec<ImageMirror>,
+    image_mirror: Vec<Mirror>,
     #[command(flatten)]
     limits: LimitArgs,
     #[command(flatten)]
@@ -116,7 +116,7 @@ impl SourceArgs {
                 .patches
                 .as_deref()
                 .map_or(Ok(Vec::new()), read_patches)?,
-            image_mirrors: self.image_mirror,
+            image_mirrors: (self.image_mirror.into_iter()).map(|Mirror { source, mirror }| ImageMirror { source, mirror }).collect(),
             openshift,
             image: self.openshift.release_image.or(Some(self.source)),
             ..Settings::default()
@@ -145,14 +145,4 @@ fn read_patches(path: &Path) -> anyhow::Result<Vec<Patch>> {
     serde_saphyr::from_str(&text)
         .map_err(|error| anyhow::anyhow!("{}", error.without_snippet()))
         .with_context(context)
-}
-
-fn parse_mirror(text: &str) -> Result<ImageMirror, &'static str> {
-    let (source, mirror) = text
-        .split_once('=')
-        .ok_or("write SOURCE=MIRROR, as in quay.io=registry.example/quay")?;
-    Ok(ImageMirror {
-        source: source.to_owned(),
-        mirror: mirror.to_owned(),
-    })
 }

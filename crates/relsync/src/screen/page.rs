@@ -124,11 +124,6 @@ impl Page {
     }
 }
 
-/// `text` without anything that could steer a terminal or pass for a line of ours.
-pub fn one_line(text: &str) -> String {
-    plain(text).replace(['\n', '\t'], " ")
-}
-
 /// A number of seconds in its two largest units.
 pub fn length(seconds: i64) -> String {
     let seconds = seconds.max(0);

@@ -1,12 +1,12 @@
 //! The screens that are tables: all releases, and the history of one.
 
-use relsync_api::{ClusterRelease, HistoryEntry, conditions::FAILING};
+use relsync_api::{ClusterRelease, HistoryEntry, conditions::FAILING, payload_digest};
 
 use super::{
     page::{Page, Tone, length, short_image},
     status::headline,
 };
-use crate::situation::{Situation, digest};
+use crate::situation::Situation;
 
 pub(super) fn overview(page: &mut Page, releases: &[ClusterRelease]) {
     let row = |situation: Situation| {
@@ -54,7 +54,7 @@ pub fn history(page: &mut Page, situation: Situation) {
                 true => (Tone::Plain, "yes".into()),
                 false => (Tone::Warning, "no".into()),
             },
-            (Tone::Faint, short_image(digest(&entry.image)).to_owned()),
+            (Tone::Faint, short_image(payload_digest(&entry.image)).to_owned()),
         ]
     };
     let rows = history.iter().map(row).collect();

@@ -24,9 +24,9 @@ pub struct Args {
     /// The feature set [default: that of the FeatureGate `cluster`]
     #[arg(long, value_name = "NAME", requires = "release_image")]
     feature_set: Option<String>,
-    /// A feature gate to enable, besides those in the FeatureGate `cluster`; may be repeated
-    #[arg(long, value_name = "NAME", requires = "release_image")]
-    feature_gate: Vec<String>,
+    /// Feature gates to enable, besides those in the FeatureGate `cluster`
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "release_image")]
+    feature_gates: Vec<String>,
     /// A dockerconfigjson Secret in the operator's namespace, for pulling releases
     #[arg(long, value_name = "NAME", requires = "release_image")]
     pull_secret: Option<String>,
@@ -42,7 +42,7 @@ impl Args {
             profile: self.profile,
             rendering: relsync_payload::OpenShiftSettings {
                 feature_set: self.feature_set,
-                feature_gates: self.feature_gate.into_iter().collect(),
+                feature_gates: self.feature_gates.into_iter().collect(),
                 exclude: self.exclude,
             },
             pull_secret: self.pull_secret,

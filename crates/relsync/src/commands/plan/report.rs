@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::output::{line, plain};
+use crate::output::{line, one_line, plain};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -180,11 +180,6 @@ impl Change {
         }
         Ok(())
     }
-}
-
-/// A message must not be able to pass for further lines of the plan.
-fn one_line(text: &str) -> String {
-    plain(text).replace('\n', " ")
 }
 
 fn diff([before, after]: &[Value; 2]) -> anyhow::Result<String> {
