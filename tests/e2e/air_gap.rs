@@ -81,7 +81,7 @@ fn a_release_crosses_a_folder_with_its_signatures_and_images() {
     let rules = json!([{"source": source.host(), "mirror": mirror}]);
     assert_eq!(
         yaml(&push().ok()),
-        json!({"spec": {"desiredUpdate": {"image": image}, "registry": {"mirrors": rules}, "imageMirrors": rules}})
+        json!({"spec": {"desiredUpdate": {"image": image, "version": null, "force": null}, "registry": {"mirrors": rules}, "imageMirrors": rules}})
     );
     let uploads = site.log().matches("/blobs/uploads/").count();
     push().ok();
@@ -204,4 +204,18 @@ fn nothing_is_copied_for_a_stranger_or_into_the_wrong_place() {
         ]),
         "--to takes",
     );
+}
+
+#[test]
+fn a_release_does_not_push_another_of_the_same_version_out_of_a_folder() {
+    let (registry, usb) = (Registry::start(), scratch_dir("usb"));
+    let [platform, addons] = ["platform", "addons"].map(|name| {
+        let dir = scratch_dir("release");
+        write_files(&dir, &[("a.yaml", &config_map(name, "one"))]);
+        registry.build(name, "1.0.0", &dir)
+    });
+    let mirror = |image: &str| relsync(&["mirror", image, "--out"]).arg(&usb);
+    mirror(&platform).ok();
+    refused(mirror(&addons), "use another folder");
+    assert!(relsync(&["render"]).arg(&usb).ok().contains("platform"));
 }

@@ -66,6 +66,16 @@ fn install_makes_what_kustomize_makes_and_waits_for_the_pods() {
         "1s",
     ];
     assert!(plane.relsync(&update).fails().contains("0 of 2"));
+
+    let flags = json!(["operator", "--require-service-account"]);
+    let container = json!({"name": "operator", "image": IMAGE, "args": flags});
+    operator.patch(json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
+    let refusal = install(&[]).fails();
+    assert!(refusal.contains("`--require-service-account`"), "{refusal}");
+    assert_eq!(
+        operator.field("/spec/template/spec/containers/0/args"),
+        flags
+    );
 }
 
 #[test]

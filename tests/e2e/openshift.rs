@@ -210,7 +210,9 @@ fn an_update_waits_for_cluster_operators_and_survives_restarts() {
     assert_eq!(site.version.field("/status/history"), history);
     site.version.delete();
     eventually("the release to leave", || {
-        site.operator.metric("relsync_release_repairs_total", &[]).is_none()
+        site.operator
+            .metric("relsync_release_repairs_total", &[])
+            .is_none()
     });
     site.operator.start();
     site.wait_completed("4.20.1");

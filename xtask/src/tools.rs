@@ -130,6 +130,8 @@ fn install_from_conda(conda: &Path, pins: &[&Pin], store: &Store) -> Result<()> 
         "create"
     };
     let mut command = Command::new(conda);
+    // Callers capture what a task prints.
+    command.stdout(std::io::stderr());
     command.args([
         verb,
         "--yes",
@@ -163,8 +165,13 @@ fn install_debian_packages() -> Result<()> {
         );
         return Ok(());
     };
-    shell::run(Command::new(&apt_get).args(["update", "-qq"]))?;
-    let mut install = Command::new(&apt_get);
+    let apt = || {
+        let mut command = Command::new(&apt_get);
+        command.stdout(std::io::stderr());
+        command
+    };
+    shell::run(apt().args(["update", "-qq"]))?;
+    let mut install = apt();
     install
         .args(["install", "-qq", "--yes", "--no-install-recommends"])
         .args(packages);

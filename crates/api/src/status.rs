@@ -254,9 +254,14 @@ pub fn payload_digest(image: &str) -> &str {
 }
 
 /// Where a rollback from the payload `accepted` goes: the newest other one that completed.
-pub fn rollback_target<'a>(history: &'a [HistoryEntry], accepted: &str) -> Option<&'a HistoryEntry> {
+pub fn rollback_target<'a>(
+    history: &'a [HistoryEntry],
+    accepted: &str,
+) -> Option<&'a HistoryEntry> {
     let is_other = |entry: &HistoryEntry| payload_digest(&entry.image) != payload_digest(accepted);
-    history.iter().find(|entry| entry.is_completed() && is_other(entry))
+    history
+        .iter()
+        .find(|entry| entry.is_completed() && is_other(entry))
 }
 
 /// Whether a rollout completed.

@@ -57,7 +57,17 @@ pub async fn run(
     if books.lost.is_some() {
         return Err(PreviewError::NotStored(site.namespace.to_string()));
     }
-    let request = Request::new(&release.spec, None).guided_by(Some(Guidance::shown_in(&status)));
+    let mut spec = release.spec.clone();
+    if let Some(desired) = &mut spec.desired_update {
+        // It was given for the requested payload, and `relsync update` does not carry it over.
+        desired.force &= desired
+            .image
+            .as_ref()
+            .and_then(|it| it.parse().ok())
+            .as_ref()
+            == Some(&image);
+    }
+    let request = Request::new(&spec, None).guided_by(Some(Guidance::shown_in(&status)));
     let accepted = books.accepted.as_deref();
     let mut secrets = Secrets::new(&site.home, &site.namespace);
     let attempt = Attempt {

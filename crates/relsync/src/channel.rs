@@ -10,7 +10,7 @@ use relsync_source::{
     updates::{Graph, Upstream},
 };
 
-use crate::{screen::one_line, situation::Situation};
+use crate::{output::one_line, situation::Situation};
 
 /// The operator has the last word, so the graph is not worth a long wait.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use relsync_api::{ClusterRelease, conditions::*};
 use crate::{
     output,
     releases::{self, Releases},
-    screen::{self, Live, Stream, one_line},
+    screen::{self, Live, Stream},
     situation::{Phase, Situation},
 };
 

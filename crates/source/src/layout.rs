@@ -206,7 +206,18 @@ fn add_entry(dir: &Path, entry: Descriptor) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(error) => return Err(error),
     };
-    entries.retain(|other| other.annotation(NAME) != entry.annotation(NAME));
+    let is_namesake = |other: &Descriptor| other.annotation(NAME) == entry.annotation(NAME);
+    if let Some(other) = entries.iter().find(|other| is_namesake(other))
+        && let Some(origin) = other.annotation(ORIGIN)
+        && other.digest != entry.digest
+        && Some(origin) != entry.annotation(ORIGIN)
+    {
+        return Err(io::Error::other(format!(
+            "it holds {} under the same tag; use another folder",
+            excerpt(origin)
+        )));
+    }
+    entries.retain(|other| !is_namesake(other));
     entries.push(entry);
     entries.sort_by(|a, b| a.annotation(NAME).cmp(&b.annotation(NAME)));
     let mut file = temporary(dir)?;

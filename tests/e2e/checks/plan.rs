@@ -109,7 +109,9 @@ fn the_exit_code_tells_no_change_from_changes_a_refusal_and_an_error() {
     let code = |image: &str| plan_command(&t, image).output().status.code();
     assert_eq!(code(&running), Some(0));
     assert_eq!(code(&publish(&t, "1.1.0", "")), Some(2));
-    assert_eq!(code(&publish(&t, "0.9.0", "")), Some(3));
+    t.release.set(json!({"desiredUpdate": {"force": true}}));
+    let older = publish(&t, "0.9.0", "");
+    assert_eq!(code(&older), Some(3), "force is for the requested image");
     let unsigned = t.publish_unsigned("1.2.0", &[("app.yaml", &config_map("settings", "x"))]);
     assert_eq!(code(&unsigned), Some(3));
     assert_eq!(plan_of(&t, &unsigned)["refusal"]["step"], "VerifyPayload");

@@ -76,7 +76,7 @@ pub struct Registry {
     /// Places to try, in order, before the registry that the image names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mirrors: Vec<Mirror>,
-    /// Speaks HTTP instead of HTTPS. A registry on loopback may always do so.
+    /// Allows HTTP if HTTPS cannot connect. A registry on loopback may always use it.
     #[serde(default, rename = "plainHTTP", skip_serializing_if = "is_default")]
     pub plain_http: bool,
 }

@@ -182,9 +182,11 @@ pub(super) const COUNTERS: &[(&str, &str, Extract)] = &[
                 .collect()
         },
     ),
-    ("relsync_release_repairs", "Objects that were put back", |release| {
-        vec![(Vec::new(), release.repairs as i64)]
-    }),
+    (
+        "relsync_release_repairs",
+        "Objects that were put back",
+        |release| vec![(Vec::new(), release.repairs as i64)],
+    ),
     (
         "relsync_release_pruned",
         "Dropped objects that were deleted",

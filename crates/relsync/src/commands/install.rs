@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use relsync_cluster::{Address, Cluster, Detail, Query, Resource, Write, WriteError};
 use relsync_payload::{ContentHash, Object, ObjectId, Origin, Place};
 use relsync_source::Reference;
@@ -53,13 +53,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = args.cluster.connect().await?;
     let deployment =
         Resource::new("apps/v1", "Deployment", "deployments", true).at(NAMESPACE, "relsync");
-    // Only a warning: installing is also the way back from a self-update that left no operator.
-    if let Ok(Some(live)) = cluster.get(&deployment).await
-        && let Some(release) = live.meta.owner()
-    {
-        output::notice(format_args!(
-            "warning: the release {release} ships the operator and will restore its own image; update that release instead"
-        ));
+    if let Some(live) = cluster.get(&deployment).await.ok().flatten() {
+        refuse_to_drop_flags(&live.value(), &manifests, &args.image)?;
+        // Only a warning: installing is also the way back from a self-update that left no operator.
+        if let Some(release) = live.meta.owner() {
+            output::notice(format_args!(
+                "warning: the release {release} ships the operator and will restore its own image; update that release instead"
+            ));
+        }
     }
     for manifest in &manifests {
         let object = object(manifest)?;
@@ -74,6 +75,25 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::notice("the operator is ready");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The list of arguments is replaced whole, and `--trusted-keys` must not go unnoticed.
+fn refuse_to_drop_flags(live: &Value, manifests: &[Value], image: &str) -> anyhow::Result<()> {
+    fn flags(deployment: &Value) -> Vec<&str> {
+        let args = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
+        args.into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect()
+    }
+    let (mut dropped, ours) = (flags(live), manifests.last().map(flags).unwrap_or_default());
+    dropped.retain(|flag| !ours.contains(flag));
+    ensure!(
+        dropped.is_empty(),
+        "the operator runs with `{}`, which this would drop; update it the way that you set it up, or with `relsync crds | kubectl apply --server-side --force-conflicts -f -` and `kubectl -n {NAMESPACE} set image deployment/relsync operator={image}`",
+        dropped.join(" ")
+    );
+    Ok(())
 }
 
 /// In the order to apply them: the Deployment comes last.

@@ -42,7 +42,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (target, effects) = plan(Situation::of(&release))?;
     if args.dry_run {
         for effect in effects {
-            output::line(crate::screen::one_line(&effect))?;
+            output::line(output::one_line(&effect))?;
         }
         output::notice("This was a dry run: nothing has changed.");
         return Ok(ExitCode::SUCCESS);

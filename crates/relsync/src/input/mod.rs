@@ -14,7 +14,11 @@ use relsync_payload::{
 };
 use relsync_source::{Location, Mirror, VerifiedImage};
 
-use crate::{limits::LimitArgs, output, registry::{RegistryArgs, parse_mirror}};
+use crate::{
+    limits::LimitArgs,
+    output,
+    registry::{RegistryArgs, parse_mirror},
+};
 
 /// A payload, and the settings to render it with.
 #[derive(clap::Args)]
@@ -116,7 +120,9 @@ impl SourceArgs {
                 .patches
                 .as_deref()
                 .map_or(Ok(Vec::new()), read_patches)?,
-            image_mirrors: (self.image_mirror.into_iter()).map(|Mirror { source, mirror }| ImageMirror { source, mirror }).collect(),
+            image_mirrors: (self.image_mirror.into_iter())
+                .map(|Mirror { source, mirror }| ImageMirror { source, mirror })
+                .collect(),
             openshift,
             image: self.openshift.release_image.or(Some(self.source)),
             ..Settings::default()

@@ -11,6 +11,6 @@ mod tests;
 mod tree;
 
 pub use live::{Live, Stream};
-pub use page::{Page, one_line};
+pub use page::Page;
 pub use status::{progress, status, summary};
 pub use tables::history;

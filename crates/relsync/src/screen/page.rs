@@ -4,7 +4,7 @@ use console::{Style, Term, measure_text_width};
 use jiff::Timestamp;
 use relsync_api::Time;
 
-use crate::output::plain;
+use crate::output::one_line;
 
 /// What a piece of text means, and so its colour. Words or marks always say the same.
 #[derive(Clone, Copy)]

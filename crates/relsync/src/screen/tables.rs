@@ -54,7 +54,10 @@ pub fn history(page: &mut Page, situation: Situation) {
                 true => (Tone::Plain, "yes".into()),
                 false => (Tone::Warning, "no".into()),
             },
-            (Tone::Faint, short_image(payload_digest(&entry.image)).to_owned()),
+            (
+                Tone::Faint,
+                short_image(payload_digest(&entry.image)).to_owned(),
+            ),
         ]
     };
     let rows = history.iter().map(row).collect();

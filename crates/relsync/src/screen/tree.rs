@@ -2,7 +2,8 @@
 
 use relsync_api::{ComponentProgress, ObjectNote};
 
-use super::page::{Page, Span, Tone, one_line};
+use super::page::{Page, Span, Tone};
+use crate::output::one_line;
 use crate::situation::Situation;
 
 const BAR: u64 = 20;

@@ -72,6 +72,10 @@ impl Destination {
             }),
             None => json!({"desiredUpdate": {"image": copy.to_string()}}),
         };
+        // The last request's version would refuse this one, and its force was not meant for it.
+        for field in ["version", "force"] {
+            spec["desiredUpdate"][field] = Value::Null;
+        }
         let hosts: BTreeSet<_> = workloads.iter().map(Reference::registry).collect();
         if !hosts.is_empty() {
             spec["imageMirrors"] = hosts.into_iter().map(rule).collect();

@@ -25,7 +25,12 @@ pub struct Args {
     #[arg(long, value_name = "NAME", requires = "release_image")]
     feature_set: Option<String>,
     /// Feature gates to enable, besides those in the FeatureGate `cluster`
-    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "release_image")]
+    #[arg(
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        requires = "release_image"
+    )]
     feature_gates: Vec<String>,
     /// A dockerconfigjson Secret in the operator's namespace, for pulling releases
     #[arg(long, value_name = "NAME", requires = "release_image")]
