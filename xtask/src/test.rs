@@ -24,19 +24,16 @@ pub fn run(args: &Args) -> Result<()> {
     if steps.failed.is_empty() {
         if args.filters.is_empty() {
             steps.run("rustfmt", || {
-                shell::run(&mut cargo(&["fmt", "--all", "--check"]))?;
-                shell::run(&mut cargo(&[
-                    "fmt",
-                    "--manifest-path=fuzz/Cargo.toml",
-                    "--check",
-                ]))
+                shell::run(&mut cargo(&["fmt", "--all", "--check"]))
             });
             let clippy = [
                 "clippy",
                 "--workspace",
                 "--all-targets",
+                "--features=relsync-fuzz/lint",
                 "--",
                 "--deny=warnings",
+                "--cfg=fuzzing",
             ];
             steps.run("clippy", || shell::run(&mut cargo(&clippy)));
             steps.run("generated files", codegen::check);
