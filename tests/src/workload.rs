@@ -21,6 +21,17 @@ impl Object {
         self.report(false);
     }
 
+    /// Like [`mark_ready`](Self::mark_ready), but only if the object is still the one that was `seen`,
+    /// and without waiting. Says whether it was.
+    pub fn try_mark_ready(&self, seen: &Value) -> bool {
+        let metadata = json!({"uid": seen["metadata"]["uid"]});
+        let patch = json!({"metadata": metadata, "status": status(seen, true)});
+        let controller = self.as_manager("kube-controller-manager");
+        controller
+            .try_patch("status", "merge-patch+json", &patch)
+            .is_ok()
+    }
+
     #[track_caller]
     fn report(&self, healthy: bool) {
         let status = status(&self.wait_exists(), healthy);

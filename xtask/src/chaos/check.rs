@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::payloads::{self, BYSTANDER, SIGNED, UNSIGNED, WORKLOAD};
+use super::payloads::{self, BYSTANDER, JOB, SIGNED, UNSIGNED};
 
 const HISTORY_KEPT: usize = 50;
 
@@ -130,17 +130,18 @@ impl Replay {
             } => {
                 self.live.insert(name.clone(), content.clone());
                 if content == UNSIGNED || SIGNED.contains(&&**content) {
-                    self.give(name, content, *healthy || name != WORKLOAD);
+                    self.give(name, content, *healthy);
                 }
             }
             Event::Deleted { name, by_relsync } => {
                 self.live.remove(name);
                 if *by_relsync {
-                    let was_dropped = self
-                        .accepted
-                        .iter()
-                        .any(|(_, version)| !ships(version, name));
-                    let may = self.given.remove(name).is_some() && was_dropped;
+                    let given = self.given.remove(name).map(|(version, _)| version);
+                    let has_cause = |(_, version): &(u64, String)| match name == JOB {
+                        true => given.as_ref() != Some(version),
+                        false => !ships(version, name),
+                    };
+                    let may = given.is_some() && self.accepted.iter().any(has_cause);
                     self.require(
                         Invariant::OnlyItsOwnIsDeleted,
                         may,

@@ -1,13 +1,15 @@
 //! The releases that the runs move between, and what the checker knows of them.
 
-use relsync_lab::manifest::{config_map, deployment};
+use relsync_lab::manifest::{config_map, deployment, job};
 
 /// The signed releases. Each drops objects that the others have.
 pub const SIGNED: [&str; 3] = ["1.0.0", "1.1.0", "1.2.0"];
 /// A release that must never be accepted.
 pub const UNSIGNED: &str = "1.3.0";
-/// The one Deployment, which holds up the level after it. All else are ConfigMaps.
+/// The one Deployment, which holds up the level after it.
 pub const WORKLOAD: &str = "web";
+/// The one Job, which does so too, and which each release deletes and creates anew. All else are ConfigMaps.
+pub const JOB: &str = "migrate";
 /// Exists before the install, which adopts it.
 pub const ADOPTED: &str = "base";
 /// Is somebody else's, although it has the release's label and the unsigned release names it.
@@ -21,7 +23,11 @@ pub fn objects(version: &str) -> Vec<(u32, &'static str)> {
         "1.2.0" => &[(10, "early-c"), (30, "late-bc")],
         _ => &[(10, BYSTANDER)],
     };
-    [&[(10, ADOPTED), (20, WORKLOAD), (30, "top")], own].concat()
+    [
+        &[(10, ADOPTED), (20, WORKLOAD), (20, JOB), (30, "top")],
+        own,
+    ]
+    .concat()
 }
 
 /// A release's files. Every object says which release it is from: see [`content`].
@@ -29,6 +35,7 @@ pub fn files(version: &str) -> Vec<(String, String)> {
     let file = |(level, name)| {
         let manifest = match name {
             WORKLOAD => deployment(name, &format!("registry.example/web:{version}")),
+            JOB => job(name, &format!("registry.example/migrate:{version}")),
             _ => config_map(name, version),
         };
         (format!("{level}-{name}/{name}.yaml"), manifest)

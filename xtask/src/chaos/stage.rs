@@ -11,7 +11,7 @@ use relsync_lab::{
 
 use super::Theatre;
 use super::check::{self, Event};
-use super::payloads::{self, ADOPTED, BYSTANDER, SIGNED, WORKLOAD};
+use super::payloads::{self, ADOPTED, BYSTANDER, JOB, SIGNED, WORKLOAD};
 
 pub const FAILED: &str = "runs that FAILED";
 /// Longer than the operator's longest pause between two tries.
@@ -33,7 +33,8 @@ pub struct Stage<'a> {
     objects: BTreeMap<String, Value>,
     /// The UIDs of what the run itself has deleted.
     vandalised: BTreeSet<String>,
-    unhealthy_since: Option<Instant>,
+    /// The workloads that have yet to become healthy.
+    unhealthy_since: BTreeMap<String, Instant>,
     /// What happened, for whoever must explain a failure.
     story: String,
 }
@@ -73,7 +74,7 @@ impl<'a> Stage<'a> {
             events: Vec::new(),
             objects: BTreeMap::new(),
             vandalised: BTreeSet::new(),
-            unhealthy_since: None,
+            unhealthy_since: BTreeMap::new(),
             story: String::new(),
             theatre,
             name,
@@ -101,8 +102,8 @@ impl<'a> Stage<'a> {
     /// Edits or deletes one of the ConfigMaps that relsync has written.
     pub fn drift(&mut self, random: &mut fastrand::Rng) {
         let (pick, delete) = (random.u32(..) as usize, random.bool());
-        let is_target = |(name, object): &(&String, &Value)| {
-            *name != WORKLOAD && SIGNED.contains(&payloads::content(object))
+        let is_target = |(_, object): &(&String, &Value)| {
+            object["kind"] == "ConfigMap" && SIGNED.contains(&payloads::content(object))
         };
         let targets: Vec<_> = self.objects.iter().filter(is_target).collect();
         let Some(&(name, object)) = targets.get(pick % targets.len().max(1)) else {
@@ -151,13 +152,15 @@ impl<'a> Stage<'a> {
                     self.events.push(event);
                 }
             }
-            if self
-                .unhealthy_since
-                .take_if(|since| since.elapsed() >= STARTUP)
-                .is_some()
+            for (name, _) in
+                (self.unhealthy_since).extract_if(.., |_, since| since.elapsed() >= STARTUP)
             {
                 let _up = self.theatre.uptime.read();
-                self.cluster.object("Deployment", WORKLOAD).mark_ready();
+                // The Job may be gone, or be another by now, which then has its own turn.
+                if let Some(live) = self.objects.get(&name) {
+                    let kind = live["kind"].as_str().unwrap_or_default();
+                    self.cluster.object(kind, &name).try_mark_ready(live);
+                }
             }
             let is_done = done(self);
             if is_done || start.elapsed() >= limit {
@@ -182,20 +185,26 @@ impl<'a> Stage<'a> {
                     accepted["version"].as_str()?.to_owned(),
                 ))
             }
-            "configmaps" | "deployments" if change.object.is_null() => {
+            "configmaps" | "deployments" | "jobs" if change.object.is_null() => {
                 let uid = self.objects.remove(&name)?["metadata"]["uid"].to_string();
                 Some(Event::Deleted {
                     name,
                     by_relsync: !self.vandalised.contains(&uid),
                 })
             }
-            "configmaps" | "deployments" => {
+            "configmaps" | "deployments" | "jobs" => {
                 let object = change.object;
-                let healthy =
-                    object["status"]["observedGeneration"] == object["metadata"]["generation"];
-                if name == WORKLOAD {
-                    self.unhealthy_since = (!healthy).then(Instant::now);
-                }
+                let healthy = match &*name {
+                    JOB => object["status"]["succeeded"] == 1,
+                    WORKLOAD => {
+                        object["status"]["observedGeneration"] == object["metadata"]["generation"]
+                    }
+                    _ => true,
+                };
+                match healthy {
+                    true => self.unhealthy_since.remove(&name),
+                    false => self.unhealthy_since.insert(name.clone(), Instant::now()),
+                };
                 let content = payloads::content(&object).to_owned();
                 self.objects.insert(name.clone(), object);
                 Some(Event::Written {

@@ -36,17 +36,20 @@ fn broken_by(doctor: impl FnOnce(&mut Vec<Event>)) -> Vec<Invariant> {
         written("base", "1.0.0"),
         written("early-a", "1.0.0"),
         written("web", "1.0.0"),
-        written("top", "1.0.0"), // 5
+        written(JOB, "1.0.0"), // 5
+        written("top", "1.0.0"),
         written("late-ab", "1.0.0"),
         completed(&[(1, "1.0.0")]),
         Event::Accepted(2, "1.1.0".into()),
-        written("base", "1.1.0"),
-        written("early-b", "1.1.0"), // 10
+        written("base", "1.1.0"), // 10
+        written("early-b", "1.1.0"),
+        deleted(JOB),
+        written(JOB, "1.1.0"),
         written("web", "1.1.0"),
-        written("top", "1.1.0"),
+        written("top", "1.1.0"), // 15
         written("late-ab", "1.1.0"),
         written("late-bc", "1.1.0"),
-        deleted("early-a"), // 15
+        deleted("early-a"),
         completed(&[(2, "1.1.0"), (1, "1.0.0")]),
     ];
     doctor(&mut events);
@@ -61,7 +64,7 @@ fn a_good_run_breaks_nothing() {
 #[test]
 fn a_write_before_acceptance_is_caught() {
     assert_eq!(
-        broken_by(|events| events.swap(8, 9)),
+        broken_by(|events| events.swap(9, 10)),
         [OnlyAcceptedIsWritten]
     );
 }
@@ -83,8 +86,8 @@ fn a_level_that_starts_before_the_one_below_is_healthy_is_caught() {
         healthy: false,
     };
     let broken = broken_by(|events| {
-        events.swap(11, 12);
-        events.insert(11, unhealthy);
+        events.swap(14, 15);
+        events.insert(14, unhealthy);
     });
     assert_eq!(broken, [LevelsAreInOrder]);
 }
@@ -98,22 +101,31 @@ fn deleting_a_strangers_object_is_caught() {
 }
 
 #[test]
+fn running_a_job_again_for_no_new_release_is_caught() {
+    let again = [deleted(JOB), written(JOB, "1.0.0")];
+    assert_eq!(
+        broken_by(|events| drop(events.splice(9..9, again))),
+        [OnlyItsOwnIsDeleted]
+    );
+}
+
+#[test]
 fn an_object_that_was_never_pruned_is_caught() {
     assert_eq!(
-        broken_by(|events| drop(events.remove(15))),
+        broken_by(|events| drop(events.remove(18))),
         [NothingIsOrphaned]
     );
 }
 
 #[test]
 fn completed_before_the_last_write_is_caught() {
-    assert_eq!(broken_by(|events| events.swap(6, 7)), [CompletedIsNotEarly]);
+    assert_eq!(broken_by(|events| events.swap(7, 8)), [CompletedIsNotEarly]);
 }
 
 #[test]
 fn a_lost_history_entry_is_caught() {
     assert_eq!(
-        broken_by(|events| events[16] = completed(&[(2, "1.1.0")])),
+        broken_by(|events| events[19] = completed(&[(2, "1.1.0")])),
         [HistoryIsWhole]
     );
 }
