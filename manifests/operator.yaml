@@ -62,6 +62,24 @@ spec:
     matchLabels:
       app.kubernetes.io/name: relsync
 ---
+# GKE admits a Pod of this priority only where a quota covers it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: relsync
+  namespace: relsync-system
+  labels:
+    app.kubernetes.io/name: relsync
+spec:
+  hard:
+    pods: "500"
+  scopeSelector:
+    matchExpressions:
+    - scopeName: PriorityClass
+      operator: In
+      values:
+      - system-cluster-critical
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -39,7 +39,7 @@ spec:
           spec:
             description: What relsync tells the component.
             properties:
-              release:
+              releaseDigest:
                 description: |-
                   The digest of the release that is being rolled out, set by relsync. It moves
                   `metadata.generation` with every release, also with a rebuild under the same version.

@@ -377,7 +377,7 @@ spec:
                       type: object
                     type: array
                   plainHTTP:
-                    description: Speaks HTTP instead of HTTPS. A registry on loopback may always do so.
+                    description: Allows HTTP if HTTPS cannot connect. A registry on loopback may always use it.
                     type: boolean
                   pullSecretRef:
                     description: A Secret of type `kubernetes.io/dockerconfigjson`.
@@ -849,8 +849,8 @@ spec:
                     type: integer
                   shaping:
                     description: >-
-                      Identifies the settings that shaped its objects, so that a lost store is not
-                      rebuilt with others.
+                      An opaque mark of the settings that shaped its objects, so that a lost store is
+                      not rebuilt with others.
                     nullable: true
                     type: string
                   version:

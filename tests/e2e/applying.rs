@@ -228,21 +228,10 @@ fn a_secrets_values_reach_no_status_event_log_or_plan() {
         "1.0.0",
         &[("s.yaml", &secret(&format!("stringData: {{a: {MARKER}}}")))],
     );
-    t.cluster.apply(t.expand("
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: $NAME}
-spec:
-  matchConstraints:
-    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NAME}}
-    resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [secrets], operations: [CREATE, UPDATE]}]
-  validations: [{expression: \"!('b' in object.data)\", messageExpression: \"'no: ' + string(object.data.a)\"}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: $NAME}
-spec: {policyName: $NAME, validationActions: [Deny]}
-"));
+    t.cluster.apply(t.expand(&admission_policy(
+"resources: [secrets], operations: [CREATE, UPDATE]",
+r#"expression: "!('b' in object.data)", messageExpression: "'no: ' + string(object.data.a)""#,
+)));
     let quoted = secret(&format!("stringData: {{a: {MARKER}, b: x}}"));
     eventually("the policy quotes the value", || {
         t.kubectl(&["apply", "--server-side", "--dry-run=server", "-f", "-"])

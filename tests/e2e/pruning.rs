@@ -13,21 +13,9 @@ fn install(t: &Fixture, release: &Release, version: &str, files: &str) {
 
 /// A policy that denies `operation` on this fixture's ConfigMaps that are called `name`.
 pub fn denial(operation: &str, name: &str) -> String {
-    format!("---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {{name: $NAME}}
-spec:
-  matchConstraints:
-    namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: $NAME}}}}
-    resourceRules: [{{apiGroups: [''], apiVersions: [v1], resources: [configmaps], resourceNames: [{name}], operations: [{operation}]}}]
-  validations: [{{expression: 'false', message: not today}}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {{name: $NAME}}
-spec: {{policyName: $NAME, validationActions: [Deny]}}
-")
+    let rule =
+        format!("resources: [configmaps], resourceNames: [{name}], operations: [{operation}]");
+    admission_policy(&rule, "expression: 'false', message: not today")
 }
 
 pub fn wait_denied(t: &Fixture, command: &[&str]) {
@@ -320,4 +308,25 @@ fn giving_up_a_teardown_brings_nothing_back() {
         .wait_for("/metadata/finalizers", json!(["example.com/other"]));
     t.release.wait_condition("Progressing", "False");
     assert!(!t.object("ConfigMap", "gone").exists());
+}
+
+#[test]
+fn a_restart_in_the_middle_of_pruning_puts_nothing_back() {
+    let mut t = Fixture::new("prune-restart");
+    install(&t, &t.release, "1.0.0", &config_map("held", ""));
+    let held = t.object("ConfigMap", "held");
+    held.patch(json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    let next = deployment("web", "web:1") + &config_map("settings", "one");
+    t.release
+        .request(&t.publish("1.1.0", &[("all.yaml", &next)]));
+    t.object("Deployment", "web").mark_ready();
+    t.release
+        .wait_message("Progressing", "True", "example.com/hold");
+
+    t.operator.kill();
+    held.patch(json!({"metadata": {"finalizers": null}}));
+    t.object("Deployment", "web").mark_failed();
+    t.operator.start();
+    t.release.wait_reason("Failing", "True", "Unhealthy");
+    assert!(!held.exists());
 }

@@ -1,7 +1,7 @@
 //! The store: large releases, damage, old backups, and moving to a new cluster.
 
 use base64::prelude::*;
-use relsync_lab::{Object, prelude::*};
+use relsync_lab::{Object, manifest::annotated, prelude::*};
 
 fn secrets(t: &Fixture, part: &str) -> Vec<Value> {
     let selector = format!("relsync.dev/store={}{part}", t.name);
@@ -221,4 +221,82 @@ fn a_backup_restores_into_a_new_cluster_with_no_registry() {
     );
     restored.request(&v1);
     restored.wait_completed("1.0.0");
+}
+
+#[test]
+fn a_capability_that_is_in_use_outlasts_a_damaged_store() {
+    let mut t = Fixture::new("lost-capability");
+    let optional = annotated(
+        &config_map("metrics", ""),
+        "relsync.dev/capability",
+        "Metrics",
+    );
+    t.install(
+        "1.0.0",
+        &[("app.yaml", &(config_map("settings", "one") + &optional))],
+    );
+    t.release.set(json!({"capabilities": []}));
+    t.release.wait_completed("1.0.0");
+    let uid = t.object("ConfigMap", "metrics").uid();
+
+    t.operator.kill();
+    chunks(&t)
+        .iter()
+        .for_each(|chunk| handle(&t, chunk).delete());
+    restart_and_expect_repair(&mut t, "one");
+    // A new generation, so that the status is this process's.
+    t.release.set(json!({"loadTimeout": "3m"}));
+    let status = t.release.wait_completed("1.0.0");
+    assert_eq!(status["capabilities"]["enabled"], json!(["Metrics"]));
+    assert_eq!(t.object("ConfigMap", "metrics").uid(), uid);
+}
+
+#[test]
+fn a_teardown_that_finds_the_store_lost_still_deletes_the_objects() {
+    let mut t = Fixture::new("lost-teardown");
+    t.release.set(json!({"deletionPolicy": "Delete"}));
+    t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
+    t.operator.kill();
+    t.release.delete();
+    secrets(&t, "")
+        .iter()
+        .for_each(|secret| handle(&t, secret).delete());
+    t.operator.start();
+    t.release.wait_gone();
+    assert!(!t.object("ConfigMap", "settings").exists());
+}
+
+#[test]
+fn a_candidate_that_cannot_be_stored_is_refused_like_any_other() {
+    let t = Fixture::new("full");
+    t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
+    let full = admission_policy(
+        "resources: [secrets], operations: [CREATE]",
+        "expression: 'false'",
+    );
+    t.cluster
+        .apply(full.replace("$NAME", &t.operator_namespace));
+    eventually("the policy is in force", || {
+        let probe = [
+            "create",
+            "secret",
+            "generic",
+            "probe",
+            "--dry-run=server",
+            "-n",
+            &t.operator_namespace,
+        ];
+        !t.kubectl(&probe).output().status.success()
+    });
+    t.release
+        .request(&t.publish("1.1.0", &[("app.yaml", &config_map("settings", "two"))]));
+    let message = t.release.wait_refused("LoadPayload");
+    assert!(
+        message.starts_with("1.1.0") && message.contains("cannot be stored"),
+        "{message}"
+    );
+
+    t.object("ValidatingAdmissionPolicyBinding", &t.operator_namespace)
+        .delete();
+    t.release.wait_completed("1.1.0");
 }

@@ -88,7 +88,7 @@ impl ControlPlaneBuilder {
             client: Client::new(&url, &tls.ca, &format!("admin-{secret}")),
             controller_manager: None,
             api_server: Mutex::default(),
-            _etcd: etcd,
+            etcd,
             etcd_url,
             flags,
             url,
@@ -162,7 +162,7 @@ pub struct ControlPlane {
     client: Client,
     controller_manager: Option<Process>,
     api_server: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Process,
     etcd_url: String,
     flags: Vec<String>,
     url: String,
@@ -270,6 +270,16 @@ impl ControlPlane {
                 crd.wait_condition("Established", "True");
             }
         });
+    }
+
+    /// The processes of etcd and, if it runs, the API server.
+    pub fn pids(&self) -> Vec<u32> {
+        let api_server = self.api_server.lock().expect("the API server's handle");
+        api_server
+            .iter()
+            .chain([&self.etcd])
+            .map(Process::pid)
+            .collect()
     }
 
     /// Kills the API server. etcd keeps its data.

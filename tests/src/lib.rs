@@ -66,7 +66,7 @@ pub use wait::{PATIENCE, Probe, consistently, eventually, within};
 pub mod prelude {
     pub use std::time::Duration;
 
-    pub use crate::manifest::{config_map, crd, deployment, job};
+    pub use crate::manifest::{admission_policy, config_map, crd, deployment, job};
     pub use crate::{
         ControlPlane, Fixture, HangingServer, Registry, Run, SignatureFormat, Signer, Value,
         consistently, digest_of, eventually, json, relsync, scratch_dir, tools, within,

@@ -80,6 +80,28 @@ spec:
     )
 }
 
+/// An admission policy and its binding, both named `$NAME`, for the namespace of that name.
+/// `rule` and `validation` are the fields of one item each of `resourceRules` and `validations`, in flow style.
+pub fn admission_policy(rule: &str, validation: &str) -> String {
+    format!(
+        "---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{name: $NAME}}
+spec:
+  matchConstraints:
+    namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: $NAME}}}}
+    resourceRules: [{{apiGroups: ['*'], apiVersions: [v1], {rule}}}]
+  validations: [{{{validation}}}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{name: $NAME}}
+spec: {{policyName: $NAME, validationActions: [Deny]}}
+"
+    )
+}
+
 /// One of the manifests above with an annotation, such as `relsync.dev/versioned`.
 pub fn annotated(manifest: &str, key: &str, value: &str) -> String {
     let entry = format!(

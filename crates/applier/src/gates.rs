@@ -1,6 +1,10 @@
 //! The order of a rollout: which objects may be written, given how the others stand.
 
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+    sync::Arc,
+};
 
 use relsync_payload::{Release, Until};
 
@@ -42,7 +46,7 @@ struct Position {
 /// Hands out the objects of one release as their turns come. An object that was reached stays so.
 pub(crate) struct Gates {
     release: Arc<Release>,
-    /// Ignore run levels, and go on past an object that is refused.
+    /// Ignore run levels, begin with what others wait for, and go on past an object that is refused.
     parallel: bool,
     positions: Vec<Position>,
     components: Vec<Component>,
@@ -55,7 +59,7 @@ pub(crate) struct Gates {
 }
 
 impl Gates {
-    pub fn new(release: Arc<Release>, parallel: bool) -> Self {
+    pub fn new(release: Arc<Release>) -> Self {
         let (mut positions, mut components) = (Vec::new(), Vec::new());
         let together = release.objects.chunk_by(|a, b| {
             (a.place.level, &a.place.component) == (b.place.level, &b.place.component)
@@ -82,7 +86,7 @@ impl Gates {
         }
         Self {
             release,
-            parallel,
+            parallel: false,
             positions,
             components,
             started: 0,
@@ -103,16 +107,31 @@ impl Gates {
         }
     }
 
-    pub fn set_parallel(&mut self, parallel: bool) {
-        // Going back would need counts that were not kept, and would stop nothing that has started.
-        if parallel && !std::mem::replace(&mut self.parallel, true) {
-            for position in self
-                .positions
-                .iter()
-                .filter(|p| p.best == Standing::Refused)
-            {
-                self.components[position.component as usize].outstanding -= 1;
-            }
+    /// There is no way back, which would stop nothing that has started.
+    pub fn go_parallel(&mut self) {
+        if std::mem::replace(&mut self.parallel, true) {
+            return;
+        }
+        for position in self
+            .positions
+            .iter()
+            .filter(|p| p.best == Standing::Refused)
+        {
+            self.components[position.component as usize].outstanding -= 1;
+        }
+        // The server establishes CRDs one at a time, and can do so while the rest is written.
+        let waits = self.release.objects.iter().flat_map(|object| &object.waits);
+        let needed = waits.filter(|wait| wait.until == Until::Applied);
+        let needed: BTreeSet<_> = needed.map(|wait| wait.index as usize).collect();
+        self.due.extend(needed.range(..self.positions.len()));
+    }
+
+    /// How far an object must have come for the next step of its component to begin.
+    fn passing(&self) -> Standing {
+        if self.parallel {
+            Standing::Refused
+        } else {
+            Standing::Applied
         }
     }
 
@@ -136,6 +155,7 @@ impl Gates {
 
     /// Records how a reached object stands.
     pub fn set(&mut self, index: usize, standing: Standing) {
+        let passing = self.passing();
         let Some(position) = self
             .positions
             .get_mut(index)
@@ -144,13 +164,10 @@ impl Gates {
             return;
         };
         let component = &mut self.components[position.component as usize];
-        let passing = if self.parallel {
-            Standing::Refused
-        } else {
-            Standing::Applied
-        };
         let attains = |mark| usize::from(position.best < mark && standing >= mark);
-        component.outstanding -= attains(passing);
+        if index < component.next {
+            component.outstanding -= attains(passing);
+        }
         component.done += attains(Standing::Healthy);
         component.healthy += usize::from(standing == Standing::Healthy);
         component.healthy -= usize::from(position.standing == Standing::Healthy);
@@ -172,20 +189,24 @@ impl Gates {
                 .next()
                 .map_or(0, <[_]>::len);
         }
-        for component in self.components[..self.started]
-            .iter_mut()
-            .filter(|c| c.outstanding == 0)
-        {
-            let rest = &objects[component.next..component.objects.end];
-            let step = rest
-                .chunk_by(|a, b| a.place.step == b.place.step)
-                .next()
-                .map_or(0, <[_]>::len);
-            self.due.extend(component.next..component.next + step);
-            (component.next, component.outstanding) = (component.next + step, step);
+        let passing = self.passing();
+        for component in &mut self.components[..self.started] {
+            while component.outstanding == 0
+                && let rest = &objects[component.next..component.objects.end]
+                && let Some(step) = rest.chunk_by(|a, b| a.place.step == b.place.step).next()
+            {
+                let step = component.next..component.next + step.len();
+                let members = self.positions[step.clone()].iter();
+                component.outstanding = members.filter(|it| it.best < passing).count();
+                component.next = step.end;
+                self.due.extend(step);
+            }
         }
         let mut reached = std::mem::take(&mut self.due);
         reached.retain(|&index| {
+            if self.positions[index].reached {
+                return false;
+            }
             match self.blocker(index) {
                 Some(blocker) => self.parked.entry(blocker).or_default().push(index),
                 None => self.positions[index].reached = true,
@@ -235,7 +256,7 @@ mod tests {
         ) {
             let names: Vec<_> = files.iter().map(|(l, c, n)| format!("0000_{l}0_c{c}_{n}.yaml")).collect();
             let release = release("1.0.0", &names);
-            let mut gates = Gates::new(release.clone(), false);
+            let mut gates = Gates::new(release.clone());
             let (mut reached, mut ever_applied, mut done) = (Vec::new(), Vec::new(), 0);
             let mut choices = choices.into_iter();
             while !gates.is_all_healthy() {
@@ -274,9 +295,27 @@ mod tests {
     #[test]
     fn a_parallel_install_ignores_levels_and_goes_on_past_a_refusal() {
         let names = ["0000_10_a_1.yaml", "0000_10_a_2.yaml", "0000_20_b_1.yaml"].map(String::from);
-        let mut gates = Gates::new(release("1.0.0", &names), true);
+        let mut gates = Gates::new(release("1.0.0", &names));
+        gates.go_parallel();
         assert_eq!(gates.advance(), [0, 2]);
         gates.set(0, Standing::Refused);
         assert_eq!(gates.advance(), [1]);
+    }
+
+    #[test]
+    fn a_parallel_install_begins_with_what_others_wait_for_and_keeps_the_rest_in_order() {
+        let names = ["0000_10_a_1.yaml", "0000_10_a_2.yaml", "0000_10_a_3.yaml"].map(String::from);
+        let mut release = Release::clone(&release("1.0.0", &names));
+        let until = Until::Applied;
+        release.objects[2]
+            .waits
+            .push(relsync_payload::Wait { index: 1, until });
+        let mut gates = Gates::new(Arc::new(release));
+        gates.go_parallel();
+        assert_eq!(gates.advance(), [1, 0]);
+        gates.set(1, Standing::Healthy);
+        assert_eq!(gates.advance(), [0; 0]);
+        gates.set(0, Standing::Healthy);
+        assert_eq!(gates.advance(), [2]);
     }
 }

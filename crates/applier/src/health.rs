@@ -42,12 +42,6 @@ const BUILT_IN: [&str; 10] = [
     "storage.k8s.io",
 ];
 
-/// Whether `object` is one through which a component reports its versions and conditions.
-pub(crate) fn is_component(object: &Object) -> bool {
-    object.id.is(relsync_api::GROUP, "ClusterComponent")
-        || !object.directives.expected_versions.is_empty()
-}
-
 /// The conditions of `live`, less any that are malformed.
 pub(crate) fn conditions(live: &Live) -> Vec<Condition> {
     let listed = live.field("status")["conditions"].take();
@@ -64,7 +58,7 @@ pub(crate) fn of(object: &Object, live: &Live) -> Health {
     let spec = || live.field("spec");
     let verdict = match (&*object.id.group, &*object.id.kind) {
         _ if let Some(source) = &object.directives.ready_when => ready_when(source, live, &status),
-        _ if is_component(object) => component(&object.directives.expected_versions, &status),
+        _ if object.is_component() => component(&object.directives.expected_versions, &status),
         ("apps", "Deployment") => workloads::deployment(&live.meta, &spec(), &status),
         ("apps", "StatefulSet") => workloads::stateful_set(&spec(), &status),
         ("apps", "DaemonSet") => workloads::daemon_set(&spec(), &status),

@@ -52,6 +52,9 @@ pub(crate) struct Entry {
     /// The manifest of the Job that completed, which is not run again when its TTL removes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<ContentHash>,
+    /// Pruning has begun on it, so that not even a later process puts it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub doomed: bool,
     /// When pruning saw it gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gone_since: Option<Time>,
@@ -87,6 +90,7 @@ impl Entry {
             versioned: object.directives.versioned,
             applied: None,
             finished: None,
+            doomed: false,
             gone_since: None,
         }
     }

@@ -81,7 +81,7 @@ impl Rollout {
         } = start;
         let slots = slots(&release, &earlier, ledger.inventory);
         let mut rollout = Self {
-            gates: Gates::new(release.clone(), false),
+            gates: Gates::new(release.clone()),
             agenda: Agenda::new(slots.len()),
             default_namespace: release.info.default_namespace.as_str().into(),
             phase: Phase::Waiting,
@@ -174,9 +174,9 @@ impl Rollout {
 
     fn revisit_all(&mut self) {
         let is_install = !self.history.iter().any(HistoryEntry::is_completed);
-        self.gates.set_parallel(
-            is_install && self.steering.rollout.install_order == InstallOrder::Parallel,
-        );
+        if is_install && self.steering.rollout.install_order == InstallOrder::Parallel {
+            self.gates.go_parallel();
+        }
         for index in 0..self.slots.len() {
             self.agenda.push(index, Lane::Bulk);
         }
@@ -237,6 +237,7 @@ impl Rollout {
             Fate::Wanted => Some(Errand::Keep(
                 [own()].into_iter().chain(slot.earlier.clone()).collect(),
             )),
+            Fate::Dropped if slot.entry.doomed => None,
             Fate::Dropped => Some(Errand::Keep(slot.earlier.clone())),
             Fate::Doomed => Some(Errand::Remove),
             Fate::Forgotten => None,

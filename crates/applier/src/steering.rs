@@ -31,8 +31,7 @@ impl Steering {
     }
 
     fn overrides_of<'a>(&'a self, id: &'a ObjectId) -> impl Iterator<Item = &'a Override> {
-        (self.overrides.iter())
-            .filter(|o| [&*o.group, &o.kind, &o.namespace, &o.name] == id_parts(id))
+        Override::of(&self.overrides, id_parts(id))
     }
 
     pub(crate) fn is_unmanaged(&self, id: &ObjectId) -> bool {

@@ -105,20 +105,22 @@ impl Applier {
 
     /// Waits until there is a release to apply or to tear down.
     async fn next_start(&mut self, legacy: &mut Legacy) -> Option<Start> {
-        let (accepted, steering) = loop {
+        let (last, steering) = loop {
             let steering = self.steering.borrow_and_update().clone();
-            let accepted = self
-                .accepted
-                .borrow_and_update()
-                .clone()
-                .filter(|_| !steering.teardown);
-            if accepted.is_some() || steering.teardown {
-                break (accepted, steering);
+            let last = self.accepted.borrow_and_update().clone();
+            // Without the inventory, only the release says which kinds to look for.
+            if last.is_some() || (steering.teardown && !legacy.is_lost) {
+                break (last, steering);
             }
+            let hold = steering.teardown.then(|| Hold {
+                reason: "StoreUnavailable",
+                message: "the inventory is lost, so nothing is deleted until the accepted release is loaded again; to leave the objects, set spec.deletionPolicy to Orphan".into(),
+            });
             let history = legacy.saved_history.clone();
             self.state.send_replace(Some(ApplyState {
                 steering,
                 history,
+                hold,
                 ..ApplyState::default()
             }));
             tokio::select! {
@@ -126,23 +128,26 @@ impl Applier {
                 changed = self.steering.changed() => changed.ok()?,
             }
         };
-        let (release, earlier) = match &accepted {
-            Some(accepted) => (
-                accepted.release().clone(),
-                self.earlier(accepted, legacy).await,
-            ),
-            None => (Arc::new(Release::empty()), Vec::new()),
+        let mut earlier = match last
+            .as_ref()
+            .filter(|_| !steering.teardown || legacy.is_lost)
+        {
+            Some(last) => self.earlier(last, legacy).await,
+            None => Vec::new(),
         };
         if legacy.is_lost {
-            // During a teardown, `release` is empty.
-            let last = self
-                .accepted
-                .borrow()
-                .clone()
-                .map(|last| last.release().clone());
-            let releases: Vec<_> = last.into_iter().chain(earlier.clone()).collect();
+            let newest = last.iter().map(|last| last.release().clone());
+            let releases: Vec<_> = newest.chain(earlier.clone()).collect();
             legacy.ledger.inventory = survey::inventory(&self.target, &self.name, &releases).await;
         }
+        let accepted = last.filter(|_| !steering.teardown);
+        let release = match &accepted {
+            Some(accepted) => accepted.release().clone(),
+            None => {
+                earlier.clear();
+                Arc::new(Release::empty())
+            }
+        };
         let (ledger, saved_history) = (
             std::mem::take(&mut legacy.ledger),
             legacy.saved_history.clone(),

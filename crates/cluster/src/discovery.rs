@@ -1,6 +1,10 @@
 //! From kinds to URLs. Each group is asked about on its own, so a dead APIService harms only its users.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::Method;
 use parking_lot::Mutex;
@@ -8,6 +12,9 @@ use relsync_payload::ObjectId;
 use serde::Deserialize;
 
 use crate::{ApiError, Cluster, client::Call};
+
+/// Lets all the objects that wait for one CRD share their look-ups.
+const MISS_KEPT: Duration = Duration::from_millis(250);
 
 /// A served kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -134,7 +141,7 @@ struct Listed {
 }
 
 impl Cluster {
-    /// Finds a kind. Only hits are remembered, since a CRD may arrive at any moment.
+    /// Finds a kind. A miss is remembered only briefly, since a CRD may arrive at any moment.
     pub async fn resolve(
         &self,
         group: &str,
@@ -162,9 +169,9 @@ impl Cluster {
         if let Some(resource) = known() {
             return Ok(resource);
         }
-        // A look-up that began after we came here answers for us too.
+        // A look-up that began after we came here, or just before, answers for us too.
         let outcome = match &*asked {
-            Some((began, outcome)) if *began > wanted_at => outcome.clone(),
+            Some((began, outcome)) if *began + MISS_KEPT > wanted_at => outcome.clone(),
             _ => {
                 let began = Instant::now();
                 let outcome = self.discover(&api_version).await;

@@ -1,11 +1,11 @@
 //! Keeps a process that may have lost its lease from writing.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use crate::lock;
+use parking_lot::Mutex;
 
 /// Permission to write, which runs out unless it is renewed.
 ///
@@ -23,7 +23,7 @@ impl Fence {
     /// Allows writes until `deadline`.
     pub fn open_until(&self, deadline: Instant) {
         if let Some(until) = &self.0 {
-            *lock(until) = deadline;
+            *until.lock() = deadline;
         }
     }
 
@@ -31,7 +31,7 @@ impl Fence {
     pub(crate) fn remaining(&self) -> Option<Duration> {
         match &self.0 {
             None => Some(Duration::MAX),
-            Some(until) => lock(until).checked_duration_since(Instant::now()),
+            Some(until) => until.lock().checked_duration_since(Instant::now()),
         }
     }
 

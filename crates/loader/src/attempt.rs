@@ -7,10 +7,10 @@ mod verification;
 
 pub(crate) use retrieval::Cache;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use relsync_api::{Candidate, Check, HistoryEntry, LoadStep};
+use relsync_api::{Candidate, Check, HistoryEntry, LoadStep, payload_digest};
 use relsync_cluster::{
     clip,
     store::{Acceptance, AcceptedRelease, Shaping, Signer},
@@ -67,6 +67,7 @@ pub(crate) struct Attempt<'a> {
     pub goal: &'a Goal,
     pub trust: &'a Result<Trust, String>,
     pub accepted: Option<&'a AcceptedRelease>,
+    pub capabilities_in_use: &'a BTreeSet<String>,
     pub stored: &'a [Acceptance],
     pub history: &'a [HistoryEntry],
     /// Hears when a step begins, and what is known by then.
@@ -216,6 +217,6 @@ pub(crate) fn is_same(
 ) -> bool {
     image
         .digest()
-        .is_some_and(|digest| verdict.image.ends_with(&format!("@{digest}")))
+        .is_some_and(|digest| payload_digest(&verdict.image) == digest.to_string())
         && verdict.shaping == *shaping
 }

@@ -1,6 +1,6 @@
 //! The loader's record, and what follows from it: the accepted release and the next goal.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use relsync_api::{ClusterReleaseStatus, HistoryEntry};
 use relsync_cluster::store::{
@@ -23,6 +23,7 @@ pub(crate) struct Books {
     pub lost: Option<Lost>,
     /// Which settings shaped the release in status.
     shown_shaping: Option<String>,
+    shown_capabilities: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +63,9 @@ impl Books {
             record,
             accepted: None,
             lost: None,
+            shown_capabilities: (shown.capabilities.iter())
+                .flat_map(|it| it.enabled.clone())
+                .collect(),
             shown_shaping: shown
                 .desired
                 .as_ref()
@@ -132,6 +136,14 @@ impl Books {
         shown: &ClusterReleaseStatus,
     ) -> Result<Vec<HistoryEntry>, StoreError> {
         Ok(forgiving(self.store.history().await)?.unwrap_or_else(|| shown.history.clone()))
+    }
+
+    /// The capabilities that stay enabled. Forgetting them with a lost release would prune their objects.
+    pub fn capabilities_in_use(&self) -> &BTreeSet<String> {
+        match &self.accepted {
+            Some(accepted) => &accepted.release().info.capabilities.enabled,
+            None => &self.shown_capabilities,
+        }
     }
 
     pub fn next_revision(&self) -> u64 {

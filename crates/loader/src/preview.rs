@@ -88,6 +88,7 @@ pub async fn run(
         )
         .await,
         accepted,
+        capabilities_in_use: books.capabilities_in_use(),
         stored: books.record.stored(),
         history: &books.history(&status).await?,
         on_step: &|_, _| {},

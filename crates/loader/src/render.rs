@@ -1,6 +1,9 @@
 //! Renders a payload for one cluster.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use futures::future::join_all;
 use relsync_api::PatchType;
@@ -15,7 +18,7 @@ pub(crate) async fn render(
     payload: Arc<Payload>,
     image: &str,
     shaping: &Shaping,
-    accepted: Option<&Release>,
+    capabilities_in_use: &BTreeSet<String>,
 ) -> Result<Arc<Release>, String> {
     // A kind that cannot be looked up is left to the payload's own CRDs and the built-in table.
     let scope = |(group, version, kind): (String, String, String)| async move {
@@ -36,9 +39,7 @@ pub(crate) async fn render(
             .capabilities
             .clone()
             .map(|names| names.into_iter().collect()),
-        capabilities_in_use: accepted
-            .map(|release| release.info.capabilities.enabled.clone())
-            .unwrap_or_default(),
+        capabilities_in_use: capabilities_in_use.clone(),
         patches: shaping.patches.iter().map(patch).collect(),
         image_mirrors: (shaping.image_mirrors.iter())
             .map(|mirror| ImageMirror {

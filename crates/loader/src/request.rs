@@ -123,3 +123,31 @@ impl Request {
 fn hash<T: serde::Serialize>(value: &T) -> ContentHash {
     ContentHash::of(&serde_json::to_vec(value).unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// If they moved, an upgrade of the operator would retry a release that was rolled back. So a
+    /// new field of what they cover must not be serialized while it has its default.
+    #[test]
+    fn the_identities_in_the_store_stay_what_they_were() {
+        let spec = json!({
+            "desiredUpdate": {"image": "r/a:1", "version": "1.0.0", "waive": [{"check": "A", "version": "1.0.0"}]},
+            "patches": [{"target": {"name": "a"}, "patch": "{}"}],
+            "imageMirrors": [{"source": "a", "mirror": "b"}],
+        });
+        let request = Request::new(&serde_json::from_value(spec).unwrap(), None);
+        let ids = [
+            request.candidate_id(),
+            request.target_id(),
+            request.shaping().id(),
+        ];
+        assert_eq!(
+            ids.map(|id| id.to_string()),
+            ["f6e844a77e457b76", "a0cf0919807dff39", "9eed95b2bef89b4d"]
+        );
+    }
+}

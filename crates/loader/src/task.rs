@@ -231,6 +231,7 @@ impl Session<'_> {
             goal,
             trust,
             accepted: self.books.accepted.as_deref(),
+            capabilities_in_use: self.books.capabilities_in_use(),
             stored: self.books.record.stored(),
             history: &history,
             on_step: &|step, candidate| self.show_loading(step, candidate),

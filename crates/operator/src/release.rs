@@ -4,6 +4,7 @@ mod claim;
 mod inputs;
 mod journal;
 mod pace;
+mod restart;
 mod snapshot;
 mod workers;
 mod writer;
@@ -37,14 +38,15 @@ pub(crate) async fn supervise(
     let Snapshot { name, uid, .. } = snapshots.borrow().clone();
     term.metrics.add_release(&name);
     let journal = Arc::new(Journal::new(&term, &name, &uid));
-    let mut writer = Writer::new(term.clone(), snapshots.clone());
-    if interruptible(&snapshots, &stop, claim::acquire(&term, snapshots.clone()))
-        .await
-        .is_some()
-    {
+    let work = || async {
+        let mut writer = Writer::new(term.clone(), snapshots.clone());
         while !stop.is_cancelled() && snapshots.has_changed().is_ok() {
             run_as_wired(&term, &snapshots, &journal, &mut writer, &stop).await;
         }
+    };
+    let claim = Box::pin(claim::acquire(&term, snapshots.clone()));
+    if interruptible(&snapshots, &stop, claim).await.is_some() {
+        restart::restarting(work, || journal.restarted("supervisor")).await;
     }
     term.metrics.remove_release(&name);
     if !stop.is_cancelled() && !term.api.store_outlives_object() {

@@ -44,15 +44,17 @@ pub(crate) fn derive(
         revision: accepted.revision,
         shaping: Some(accepted.shaping.to_string()),
     });
-    let capabilities = (load
+    let capabilities = match load
         .accepted
         .as_ref()
-        .map(|accepted| &accepted.capabilities))
-    .filter(|capabilities| !capabilities.known.is_empty())
-    .map(|all| Capabilities {
-        known: all.known.iter().cloned().collect(),
-        enabled: all.enabled.iter().cloned().collect(),
-    });
+        .map(|accepted| &accepted.capabilities)
+    {
+        Some(all) => (!all.known.is_empty()).then(|| Capabilities {
+            known: all.known.iter().cloned().collect(),
+            enabled: all.enabled.iter().cloned().collect(),
+        }),
+        None => facts.shown.capabilities.clone(),
+    };
     // A new process counts from zero again, which is no step back.
     let earlier = previous
         .progress

@@ -22,6 +22,16 @@ pub struct Release {
 }
 
 impl Release {
+    /// Whether the object at `index` is of a kind that this release defines.
+    pub fn brings_crd_of(&self, index: usize) -> bool {
+        let mut waits = self.objects.get(index).into_iter().flat_map(|it| &it.waits);
+        waits.any(|wait| {
+            self.objects
+                .get(wait.index as usize)
+                .is_some_and(|it| it.id.is_crd())
+        })
+    }
+
     /// A release with no objects: what is left to keep when one is torn down.
     pub fn empty() -> Self {
         let info = ReleaseInfo {
@@ -97,6 +107,13 @@ pub struct Object {
 }
 
 impl Object {
+    /// Whether a component reports its versions and conditions through it.
+    pub fn is_component(&self) -> bool {
+        let reports = self.id.is("relsync.dev", "ClusterComponent")
+            || !self.directives.expected_versions.is_empty();
+        reports && !self.directives.delete
+    }
+
     /// The object's `apiVersion`, such as `apps/v1`.
     pub fn api_version(&self) -> String {
         if self.id.group.is_empty() {

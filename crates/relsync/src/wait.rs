@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use relsync_api::{ClusterRelease, conditions::*};
 
 use crate::{
-    output,
+    output::{self, one_line},
     releases::{self, Releases},
     screen::{self, Live, Stream},
     situation::{Phase, Situation},

@@ -8,23 +8,12 @@ use super::{
 };
 
 /// Denies Deployments in the fixture's namespace that run the image `forbidden`.
-const POLICY: &str = "---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: $NAME}
-spec:
-  matchConstraints:
-    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NAME}}
-    resourceRules:
-    - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments]}
-  validations:
-  - {expression: \"object.spec.template.spec.containers[0].image != 'forbidden'\", message: not that image}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: $NAME}
-spec: {policyName: $NAME, validationActions: [Deny]}
-";
+fn policy() -> String {
+    admission_policy(
+        "resources: [deployments], operations: [CREATE, UPDATE]",
+        r#"expression: "object.spec.template.spec.containers[0].image != 'forbidden'", message: not that image"#,
+    )
+}
 
 /// A webhook on the fixture's ConfigMaps, behind a Service that does not exist.
 fn dead_webhook(failure_policy: &str) -> String {
@@ -80,6 +69,18 @@ fn invalid_objects_are_refused_by_name_and_file() {
             web.replace("name: main", "name: Main"),
             "containers[0].name",
         ),
+        // What is valid about these must not pass for the whole.
+        (
+            web.replace("web:1", "web:2") + "      - name: sidecar\n",
+            "containers[1].image",
+        ),
+        (
+            web.replace(
+                "\nspec:",
+                "\nspec:\n  replicas: -1\n  strategy: {type: Recreate}",
+            ),
+            "spec.replicas",
+        ),
         (reselected.clone(), "spec.selector cannot be changed"),
         (
             web.replace("apps/v1", "apps/v1beta1"),
@@ -113,7 +114,7 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
         "1.0.0",
         &[("10-config/app.yaml", &config_map("settings", "one"))],
     );
-    t.cluster.apply(t.expand(POLICY));
+    t.cluster.apply(t.expand(&policy()));
     let (settings, web) = (
         config_map("settings", "two"),
         deployment("web", "forbidden"),
@@ -140,10 +141,10 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
 #[test]
 fn a_policy_that_the_candidate_drops_does_not_refuse_it() {
     let t = fixture("dropped");
-    t.install("1.0.0", &[("policy.yaml", POLICY)]);
+    t.install("1.0.0", &[("policy.yaml", &policy())]);
     let web = deployment("web", "forbidden");
     wait_until_refused(&t, &web);
-    let keeping = t.publish("1.0.1", &[("policy.yaml", POLICY), ("web.yaml", &web)]);
+    let keeping = t.publish("1.0.1", &[("policy.yaml", &policy()), ("web.yaml", &web)]);
     refuse(&t, &keeping, "DryRun");
     t.install("1.1.0", &[("web.yaml", &web)]);
 }

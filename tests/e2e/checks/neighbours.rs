@@ -1,5 +1,7 @@
 //! Ownership and Dependencies: how releases stand to each other.
 
+use relsync_lab::manifest::annotated;
+
 use super::*;
 
 /// A fixture whose second release has a ConfigMap, and the candidate that wants it too.
@@ -48,6 +50,14 @@ fn another_releases_object_takes_a_handover_which_force_is_not() {
     owner.request(&publish(&t, "1.2.0", ""));
     owner.wait_completed("1.2.0");
     assert_eq!(settings.field("/data/value"), "2.0.0");
+}
+
+#[test]
+fn another_releases_object_cannot_be_marked_for_deletion() {
+    let (t, owner, _) = rivals("deletion");
+    let marked = annotated(&config_map("settings", ""), "relsync.dev/delete", "true");
+    let image = t.publish("2.1.0", &[("app.yaml", &(marked + &config_map("own", "")))]);
+    assert_mentions(refuse(&t, &image, "Ownership"), &["settings", owner.name()]);
 }
 
 #[test]

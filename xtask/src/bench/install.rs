@@ -25,9 +25,17 @@ pub fn compare(case: Case, workload: &Workload, tools: &[Tool], sheet: &mut Shee
         let name = name_of(&tool);
         let mut stage = Stage::new(workload)?;
         let audit = stage.plane.audit(USER);
+        if tool == Tool::Relsync {
+            stage.request(&workload.releases)?;
+        }
+        let idle = stage.server_cpu_seconds()?;
         let Some(start) = install(tool, workload, &mut stage, sheet)? else {
             continue;
         };
+        sheet.record(
+            &format!("{name}, servers' processor s"),
+            stage.server_cpu_seconds()? - idle,
+        );
         let requests = audit.requests();
         let writes = || requests.iter().filter(|it| it.is_write() && it.code < 300);
         let objects = || writes().filter(|write| is_to_object(write));
@@ -80,7 +88,6 @@ fn install(
             return Ok(Some(start));
         }
         Tool::Relsync => {
-            stage.request(&workload.releases)?;
             start = Timestamp::now();
             stage.operator.start();
             stage.wait_rollouts(workload.releases.len())?;

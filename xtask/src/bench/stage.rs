@@ -78,14 +78,23 @@ impl Stage {
         peak_mib(self.operator.process().pid()).context("the operator has ended")
     }
 
-    /// The processor time of the operator, in seconds. Linux counts it in hundredths.
     pub fn cpu_seconds(&mut self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.operator.process().pid()))?;
-        let after_name = stat.rsplit(") ").next().unwrap_or_default();
-        let user_and_system = after_name.split(' ').skip(11).take(2);
-        let ticks: Result<f64, _> = user_and_system.map(str::parse::<f64>).sum();
-        Ok(ticks? / 100.0)
+        cpu_seconds(self.operator.process().pid())
     }
+
+    /// Of kube-apiserver and etcd together.
+    pub fn server_cpu_seconds(&self) -> Result<f64> {
+        self.plane.pids().into_iter().map(cpu_seconds).sum()
+    }
+}
+
+/// The processor time of a running process. Linux counts it in hundredths of a second.
+fn cpu_seconds(pid: u32) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let after_name = stat.rsplit(") ").next().unwrap_or_default();
+    let user_and_system = after_name.split(' ').skip(11).take(2);
+    let ticks: Result<f64, _> = user_and_system.map(str::parse::<f64>).sum();
+    Ok(ticks? / 100.0)
 }
 
 /// The most memory that a running process has had resident.

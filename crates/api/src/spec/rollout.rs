@@ -38,7 +38,7 @@ pub enum InstallOrder {
     /// One run level after the other.
     #[default]
     RunLevels,
-    /// All components at once. An object still waits for its namespace and its CRD.
+    /// All components at once. The namespaces and CRDs that their objects need go first.
     Parallel,
 }
 
@@ -88,4 +88,12 @@ pub struct Override {
     /// Count it as healthy once it is applied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore_health: bool,
+}
+
+impl Override {
+    /// Those of `overrides` that are for the object `[group, kind, namespace, name]`. They add up.
+    pub fn of<'a>(overrides: &'a [Self], object: [&'a str; 4]) -> impl Iterator<Item = &'a Self> {
+        (overrides.iter())
+            .filter(move |it| [&*it.group, &it.kind, &it.namespace, &it.name] == object)
+    }
 }

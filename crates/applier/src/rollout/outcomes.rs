@@ -272,9 +272,7 @@ impl Rollout {
             true => (TRANSIENT, Duration::from_secs(8)),
             false => (LASTING, Duration::from_secs(2)),
         };
-        let objects = &self.release.objects;
-        let mut waits = objects.get(index).into_iter().flat_map(|it| &it.waits);
-        let brings_its_crd = waits.any(|wait| objects[wait.index as usize].id.is_crd());
+        let brings_its_crd = self.release.brings_crd_of(index);
         let mut pause = backoff.after(count);
         if trouble.transient && brings_its_crd && slot.entry.applied.is_none() {
             // A busy server takes seconds to establish a CRD. Doubling would oversleep by as much.

@@ -170,6 +170,12 @@ impl Rollout {
         for &index in &unsettled {
             let slot = &mut self.slots[index];
             (slot.fate, slot.failure, slot.remark, slot.drifted) = (Fate::Doomed, None, None, None);
+            // Once a rollout has completed, every process knows that what it dropped is to go.
+            if !std::mem::replace(&mut slot.entry.doomed, true)
+                && !matches!(self.phase, Phase::Completing | Phase::Completed)
+            {
+                self.save_by(now);
+            }
             self.agenda.push(index, Lane::Bulk);
         }
         Wave {

@@ -48,7 +48,7 @@ impl Rollout {
                     slot.conditions.is_none()
                         && slot.entry.applied.is_some()
                         && slot.place.is_none()
-                        && crate::health::is_component(object)
+                        && object.is_component()
                         && !self.steering.is_unmanaged(&object.id)
                 });
         state.progress = self.progress(&mut state.waiting);

@@ -31,16 +31,16 @@ impl Site {
                 .filter(|rule| *rule.from == *self.name);
             heirs.extend(ours.map(|rule| (release.meta.name.clone(), rule)));
         };
-        match self
-            .home
-            .list(
-                &Query::all(Resource::cluster_releases(), Detail::Whole),
-                collect,
-            )
-            .await
-        {
+        self.each_release(Detail::Whole, collect).await?;
+        Ok(known.insert((Instant::now(), heirs)).1.clone())
+    }
+
+    /// Behind OpenShift's API, the kind may not be served at all.
+    async fn each_release(&self, detail: Detail, each: impl FnMut(Live)) -> Result<(), ApiError> {
+        let query = Query::all(Resource::cluster_releases(), detail);
+        match self.home.list(&query, each).await {
             Err(error) if error.code() != Some(404) => Err(error),
-            _ => Ok(known.insert((Instant::now(), heirs)).1.clone()),
+            _ => Ok(()),
         }
     }
 }
@@ -161,13 +161,9 @@ impl Visitor<'_> {
 
     /// Asks the store, which also knows of releases that are suspended or in another shard.
     async fn is_in_another_inventory(&self) -> Result<bool, Trouble> {
-        let (releases, mut names) = (
-            Query::all(Resource::cluster_releases(), Detail::Metadata),
-            Vec::new(),
-        );
+        let mut names = Vec::new();
         self.site
-            .home
-            .list(&releases, |release| names.push(release.meta.name))
+            .each_release(Detail::Metadata, |release| names.push(release.meta.name))
             .await?;
         for name in names.iter().filter(|name| **name != self.site.name) {
             let ledger = self

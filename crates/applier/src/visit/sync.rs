@@ -21,9 +21,7 @@ impl Visitor<'_> {
         let place = self.locate(&manifest.version).await?;
         // The first list of a fresh CRD can take a second, and has nothing to tell. If a list
         // fails, the object is read instead.
-        let brings_its_crd = manifest.waits.iter().any(|wait| {
-            &*manifest.release.objects[wait.index as usize].id.kind == "CustomResourceDefinition"
-        });
+        let brings_its_crd = manifest.release.brings_crd_of(manifest.index);
         let is_news = self.visit.entry.applied.is_none() && brings_its_crd;
         let listed = is_news || place.watch.listed().await.is_ok();
         let since = self
@@ -80,7 +78,7 @@ impl Visitor<'_> {
             (applied.resource_version, applied.healthy) = (seen.resource_version.clone(), false);
         }
         let health = match &object.directives.ready_when {
-            _ if health::is_component(object) => return None,
+            _ if object.is_component() => return None,
             _ if applied.healthy || !self.visit.steering.waits_for_health(&object.id) => {
                 Health::Healthy
             }
@@ -279,7 +277,7 @@ impl Visitor<'_> {
             ignoring: self.ignoring(),
             healthy: judged == Some(Health::Healthy),
         });
-        let conditions = health::is_component(object).then(|| health::conditions(live));
+        let conditions = object.is_component().then(|| health::conditions(live));
         InPlace {
             applied,
             health: judged.unwrap_or(Health::Healthy),

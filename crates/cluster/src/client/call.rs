@@ -49,6 +49,13 @@ impl Call<'_> {
         }
     }
 
+    fn is_about_secrets(&self) -> bool {
+        matches!(
+            *Vec::from_iter(self.path.split(['/', '?'])),
+            ["", "api", "v1", "secrets", ..] | ["", "api", "v1", "namespaces", _, "secrets", ..]
+        )
+    }
+
     pub fn with_json(self, body: &Value) -> Self {
         Self {
             body: body.to_string().into(),
@@ -110,9 +117,7 @@ impl Cluster {
             let body = read(response).await?;
             waited += pause;
             if code != 429 || waited >= CALL_DEADLINE {
-                let about_secret =
-                    call.path.starts_with("/api/v1/") && call.path.contains("/secrets");
-                return Err(ApiError::from_reply(code, &body, about_secret));
+                return Err(ApiError::from_reply(code, &body, call.is_about_secrets()));
             }
             tokio::time::sleep(pause).await;
         }
@@ -166,4 +171,20 @@ async fn read(response: Response<Body>) -> Result<Bytes, ApiError> {
     Ok(body
         .map_err(|error| ApiError::unreachable(&error))?
         .to_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_resource_makes_a_call_one_about_secrets() {
+        let is = |path: &str| Call::new(Method::GET, format!("/api/v1/{path}")).is_about_secrets();
+        assert!(
+            is("secrets?limit=1")
+                && is("namespaces/a/secrets?dryRun=All")
+                && is("namespaces/a/secrets/b")
+        );
+        assert!(!is("namespaces/secrets-store/pods/a") && !is("namespaces/a/configmaps/secrets"));
+    }
 }

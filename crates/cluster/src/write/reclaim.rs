@@ -7,15 +7,38 @@ use serde_json::{Value, json};
 
 use crate::error::Cause;
 
+/// The manifest's own value for a part of the object, and the live one, at a JSON pointer.
+struct Part<'a> {
+    path: String,
+    ours: Option<Value>,
+    current: Option<&'a Value>,
+}
+
 /// JSON patch operations that put the manifest's own version in place around each refused field.
+///
+/// A dry run takes their success for the manifest's. So there are none unless they cover every
+/// cause, or an invalid field would go unseen beside a mendable one.
 pub(super) fn operations(manifest: &Value, live: &Value, causes: &[Cause]) -> Vec<Value> {
     let mut operations = Vec::new();
     for cause in causes {
-        let operation = match cause.field.rsplit_once('[') {
-            Some((list, _)) => named_items(manifest, live, list),
+        let part = match cause.field.rsplit_once('[') {
+            Some((list, _)) => list_items(manifest, live, list),
             None => enclosing_map(manifest, live, &cause.field),
         };
-        operations.extend(operation.filter(|operation| !operations.contains(operation)));
+        let operation = match part {
+            None => return Vec::new(),
+            // It follows from another cause, as a mount's does from its volume's.
+            Some(part) if part.ours.as_ref() == part.current => continue,
+            Some(Part {
+                path,
+                ours: Some(ours),
+                ..
+            }) => json!({"op": "replace", "path": path, "value": ours}),
+            Some(Part { path, .. }) => json!({"op": "remove", "path": path}),
+        };
+        if !operations.contains(&operation) {
+            operations.push(operation);
+        }
     }
     operations
 }
@@ -25,20 +48,40 @@ fn pointer(field: &str) -> String {
     format!("/{}", field.replace(['.', '['], "/").replace(']', ""))
 }
 
-/// Replaces the list's live items by our items of the same name. Others' additions stay.
-fn named_items(manifest: &Value, live: &Value, list: &str) -> Option<Value> {
+/// The live list, with our items in place of their namesakes or added. Others' additions stay.
+fn list_items<'a>(manifest: &Value, live: &'a Value, list: &str) -> Option<Part<'a>> {
     let path = pointer(list);
-    let current = live.pointer(&path)?.as_array()?;
-    let ours = counterpart(manifest, live, &path)?.as_array()?;
-    let replace = |item: &Value| {
-        let name = item.get("name");
-        ours.iter()
-            .find(|our| name.is_some() && our.get("name") == name)
-            .unwrap_or(item)
-            .clone()
-    };
-    let items: Vec<_> = current.iter().map(replace).collect();
-    (items != *current).then(|| json!({"op": "replace", "path": path, "value": items}))
+    let current = live.pointer(&path);
+    let mut items = current?.as_array()?.clone();
+    let known = items.len();
+    let mut replaced = Vec::new();
+    for our in counterpart(manifest, live, &path)?.as_array()? {
+        let is_it = |index: &usize| !replaced.contains(index) && is_same_item(our, &items[*index]);
+        match (0..known).find(is_it) {
+            Some(index) => {
+                items[index] = our.clone();
+                replaced.push(index);
+            }
+            None => items.push(our.clone()),
+        }
+    }
+    let ours = Some(items.into());
+    Some(Part {
+        path,
+        ours,
+        current,
+    })
+}
+
+/// An item without a name is known by its fields, to which the server may have added.
+fn is_same_item(our: &Value, live: &Value) -> bool {
+    match (our.get("name"), our.as_object()) {
+        (Some(name), _) => live.get("name") == Some(name),
+        (None, Some(fields)) => fields
+            .iter()
+            .all(|(key, value)| live.get(key) == Some(value)),
+        (None, None) => our == live,
+    }
 }
 
 /// The part of the manifest that `path` means in `live`, where an injected item may shift indexes.
@@ -57,18 +100,18 @@ fn counterpart<'a>(mut manifest: &'a Value, mut live: &Value, path: &str) -> Opt
     Some(manifest)
 }
 
-/// Replaces the map that holds the field, unless that is all of `spec` or any of the metadata.
-fn enclosing_map(manifest: &Value, live: &Value, field: &str) -> Option<Value> {
-    let (parent, _) = field
-        .rsplit_once('.')
-        .filter(|(parent, _)| parent.starts_with("spec."))?;
-    let path = pointer(parent);
-    let current = live.pointer(&path).filter(|_| !parent.ends_with("spec"))?;
-    match manifest.pointer(&path) {
-        Some(ours) if ours == current => None,
-        Some(ours) => Some(json!({"op": "replace", "path": path, "value": ours})),
-        None => Some(json!({"op": "remove", "path": path})),
+/// The map that holds the field, unless that is all of `spec` or any of the metadata.
+fn enclosing_map<'a>(manifest: &Value, live: &'a Value, field: &str) -> Option<Part<'a>> {
+    let (parent, _) = field.rsplit_once('.')?;
+    if !parent.starts_with("spec.") || parent.ends_with("spec") {
+        return None;
     }
+    let path = pointer(parent);
+    Some(Part {
+        ours: manifest.pointer(&path).cloned(),
+        current: Some(live.pointer(&path)?),
+        path,
+    })
 }
 
 #[cfg(test)]

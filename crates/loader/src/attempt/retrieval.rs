@@ -76,7 +76,7 @@ impl Run<'_> {
         let Attempt {
             site,
             goal,
-            accepted,
+            capabilities_in_use,
             ..
         } = self.attempt;
         let is_cached = self.cache.download.as_ref().is_some_and(|download| {
@@ -103,8 +103,15 @@ impl Run<'_> {
             .candidate
             .version
             .get_or_insert_with(|| payload.version().to_string());
-        let accepted = accepted.map(|accepted| &**accepted.release());
-        let release = render(site, payload, &image.to_string(), &goal.shaping, accepted).await?;
+
+        let release = render(
+            site,
+            payload,
+            &image.to_string(),
+            &goal.shaping,
+            capabilities_in_use,
+        )
+        .await?;
         self.end(Ok(format!(
             "{image} holds {} objects",
             release.objects.len()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use relsync_api::{Check, CheckResult, LoadStep};
+use relsync_api::{Check, CheckResult, LoadStep, payload_digest};
 use relsync_cluster::store::Signer;
 use relsync_source::{Client, Image, Reference, VerifiedImage};
 use tokio::time::timeout;
@@ -65,7 +65,7 @@ impl Run<'_> {
             return Some(Vec::new());
         };
         let digest = image.digest()?;
-        if accepted.image.ends_with(&format!("@{digest}")) {
+        if payload_digest(&accepted.image) == digest.to_string() {
             return Some(accepted.signers.clone());
         }
         (regime.starting_image.digest() == Some(digest)).then(Vec::new)

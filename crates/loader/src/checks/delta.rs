@@ -15,7 +15,7 @@ pub(crate) struct Delta<'a> {
     default_namespace: &'a str,
     before: HashMap<&'a ObjectId, &'a Object>,
     after: HashMap<&'a ObjectId, &'a Object>,
-    overrides: HashMap<[&'a str; 4], &'a Override>,
+    overrides: &'a [Override],
 }
 
 fn shipped(objects: &[Object]) -> impl Iterator<Item = &Object> {
@@ -30,14 +30,13 @@ impl<'a> Delta<'a> {
     ) -> Self {
         let accepted = accepted.map_or(&[][..], |release| &release.objects);
         let by_id = |object: &'a Object| (&object.id, object);
-        let target = |o: &'a Override| ([&*o.group, &*o.kind, &*o.namespace, &*o.name], o);
         Self {
             accepted,
             candidate: &candidate.objects,
             default_namespace: &candidate.info.default_namespace,
             before: shipped(accepted).map(by_id).collect(),
             after: candidate.objects.iter().map(by_id).collect(),
-            overrides: overrides.iter().map(target).collect(),
+            overrides,
         }
     }
 
@@ -121,15 +120,14 @@ impl<'a> Delta<'a> {
     }
 
     pub fn is_unmanaged(&self, id: &ObjectId) -> bool {
-        self.overrides
-            .get(&id_parts(id))
-            .is_some_and(|o| o.unmanaged)
+        Override::of(self.overrides, id_parts(id)).any(|it| it.unmanaged)
     }
 
     /// The fields of `id` that keep their live values.
     pub fn ignored(&self, id: &ObjectId) -> Vec<String> {
-        let found = self.overrides.get(&id_parts(id));
-        found.map(|o| o.ignore_fields.clone()).unwrap_or_default()
+        Override::of(self.overrides, id_parts(id))
+            .flat_map(|it| it.ignore_fields.clone())
+            .collect()
     }
 }
 

@@ -14,7 +14,8 @@ use super::{
 
 pub(super) async fn check(subject: Subject<'_>, delta: &Delta<'_>) -> Finding {
     let mut by_kind = BTreeMap::<_, Vec<&Object>>::new();
-    for object in delta.changed() {
+    let deletions = delta.deletions().filter(|it| !delta.is_unmanaged(&it.id));
+    for object in delta.changed().into_iter().chain(deletions) {
         // Releases may share a Namespace.
         if delta.before(&object.id).is_none() && !object.id.is("", "Namespace") {
             let kind = (&object.id.group, &object.id.kind, &object.version);

@@ -28,7 +28,7 @@ pub(super) async fn check(subject: Subject<'_>, step: Step<'_>) -> Finding {
         .accepted
         .iter()
         .flat_map(|(release, _)| &release.objects);
-    let components: Vec<_> = accepted.filter(|object| is_component(object)).collect();
+    let components: Vec<_> = accepted.filter(|object| object.is_component()).collect();
     let cluster = subject.target.as_operator();
     let answers = each(&components, 8, |component| ask(&cluster, component)).await;
     for (Object { id, .. }, answer) in components.into_iter().zip(answers) {
@@ -44,13 +44,6 @@ pub(super) async fn check(subject: Subject<'_>, step: Step<'_>) -> Finding {
     objections
         .refusal("Minor and major updates wait until that is cleared; patch updates do not")
         .unwrap_or_else(|| Finding::passed("no component and no override blocks the update"))
-}
-
-fn is_component(object: &Object) -> bool {
-    let directives = &object.directives;
-    !directives.delete
-        && (object.id.is(relsync_api::GROUP, "ClusterComponent")
-            || !directives.expected_versions.is_empty())
 }
 
 async fn ask(

@@ -14,7 +14,7 @@ use crate::{
     checks::Report,
 };
 
-/// Marks an automatic update in history.
+/// Marks an automatic update in history. Recovery reads it there, so the words must stay.
 const AUTOMATIC: &str = "Automatic update.";
 
 impl Session<'_> {
@@ -100,10 +100,24 @@ impl Session<'_> {
                 shaping: goal.shaping.clone(),
             });
         // These ride along with the write that accepts.
+        let before = self.books.record.clone();
         self.books.record.refusal = None;
-        self.books.record.pin = pin.or(self.current_pin());
+        self.books.record.pin = pin.clone().or(self.current_pin());
+        let accepted = match self.books.accept(loaded.release, verdict, history).await {
+            // Nothing has changed, so this is about the candidate and not about the store.
+            Err(StoreError::Api(error)) if !error.is_transient() => {
+                self.books.record = before;
+                let cause = format!(
+                    "it cannot be stored: {error}; look for a quota or a policy on Secrets in namespace {}",
+                    self.loader.site.namespace
+                );
+                self.refuse(LoadStep::LoadPayload, cause, candidate, pin)
+                    .await?;
+                return Ok(Next::Retry(report));
+            }
+            accepted => accepted?,
+        };
         self.cache = Cache::default();
-        let accepted = self.books.accept(loaded.release, verdict, history).await?;
         self.publish();
         (self.loader.observer)(LoadEvent::Accepted(accepted));
         self.failures = 0;

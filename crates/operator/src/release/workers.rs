@@ -1,11 +1,11 @@
 //! A loader, an applier and a channel reader as tasks, and the watches that are all they share.
 
-use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use futures::FutureExt;
 use relsync_api::ClusterReleaseStatus;
 use relsync_applier::{Applier, ApplyState, Steering};
-use relsync_cluster::{Backoff, Cluster};
+use relsync_cluster::Cluster;
 use relsync_loader::{LoadState, Loader, Request, Site};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -14,15 +14,11 @@ use tracing::Instrument;
 use super::{
     Journal, Snapshot,
     inputs::{Inputs, accepted_version, inputs},
+    restart::restarting,
 };
 use crate::{
     Term,
     channel::{Channel, ChannelState, Question},
-};
-
-const RESTART: Backoff = Backoff {
-    first: Duration::from_millis(200),
-    most: Duration::from_mins(1),
 };
 
 pub(super) struct Workers {
@@ -111,17 +107,12 @@ impl Workers {
             channel: channel.state.subscribe(),
         };
         let stop = CancellationToken::new();
-        let (stopped, load_journal, apply_journal) =
-            (stop.clone(), journal.clone(), journal.clone());
-        let loader = spawn(
-            "loader",
-            move || loader.clone().run().map(drop),
-            move |worker| load_journal.restarted(worker),
-        );
+        let stopped = stop.clone();
+        let loader = spawn("loader", move || loader.clone().run().map(drop), journal);
         let applier = spawn(
             "applier",
             move || applier.clone().run(stopped.clone()),
-            move |worker| apply_journal.restarted(worker),
+            journal,
         );
         Self {
             snapshots,
@@ -182,11 +173,11 @@ impl Workers {
                 self.channel.state.send_replace(None);
             }
         } else if self.channel_task.is_none() {
-            let (channel, journal) = (self.channel.clone(), self.journal.clone());
+            let channel = self.channel.clone();
             self.channel_task = Some(spawn(
                 "channel",
                 move || channel.clone().run(),
-                move |worker| journal.restarted(worker),
+                &self.journal,
             ));
         }
     }
@@ -205,38 +196,14 @@ fn send_if_new<T: PartialEq>(channel: &watch::Sender<Arc<T>>, value: T) {
     }
 }
 
-/// Runs a worker as a task of its own, and starts it again whenever it panics.
-fn spawn<F: Future<Output = ()> + Send>(
+/// Runs a worker as a task of its own.
+fn spawn<F: Future<Output = ()> + Send + 'static>(
     worker: &'static str,
     start: impl Fn() -> F + Send + 'static,
-    on_restart: impl Fn(&str) + Send + 'static,
+    journal: &Arc<Journal>,
 ) -> AbortOnDropHandle<()> {
-    let task = async move {
-        let mut panics = 0;
-        while AssertUnwindSafe(start()).catch_unwind().await.is_err() {
-            panics += 1;
-            on_restart(worker);
-            RESTART.sleep(panics).await;
-        }
-    };
-    AbortOnDropHandle::new(tokio::spawn(
-        task.instrument(tracing::info_span!("worker", role = worker)),
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-
-    #[tokio::test(start_paused = true)]
-    async fn a_worker_that_panics_is_restarted_and_that_is_reported() {
-        static STARTS: AtomicU32 = AtomicU32::new(0);
-        static REPORTS: AtomicU32 = AtomicU32::new(0);
-        let start = || async { assert!(STARTS.fetch_add(1, SeqCst) >= 2, "a bug") };
-        spawn("applier", start, |_| _ = REPORTS.fetch_add(1, SeqCst))
-            .await
-            .unwrap();
-        assert_eq!((STARTS.load(SeqCst), REPORTS.load(SeqCst)), (3, 2));
-    }
+    let journal = journal.clone();
+    let task = restarting(start, move || journal.restarted(worker));
+    let span = tracing::info_span!("worker", role = worker);
+    AbortOnDropHandle::new(tokio::spawn(task.instrument(span)))
 }

@@ -12,10 +12,10 @@ use relsync_api::ClusterRelease;
 use tokio::sync::watch;
 
 use super::{
-    page::{Page, Tone, one_line},
+    page::{Page, Tone},
     summary,
 };
-use crate::{releases::Sighting, situation::Situation};
+use crate::{output::one_line, releases::Sighting, situation::Situation};
 
 /// Ages on the screen count in seconds.
 const TICK: Duration = Duration::from_secs(1);

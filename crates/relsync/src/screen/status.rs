@@ -3,9 +3,10 @@
 use relsync_api::{CheckResult, ClusterRelease, ObjectNote, conditions::*};
 
 use super::{
-    page::{Page, Tone, one_line, short_image},
+    page::{Page, Tone, short_image},
     tables, tree,
 };
+use crate::output::one_line;
 use crate::situation::{Phase, Situation};
 
 /// The screen of `relsync status`: all about one release, or a row for each of many.
