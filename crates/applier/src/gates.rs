@@ -121,7 +121,7 @@ impl Gates {
         }
         // The server establishes CRDs one at a time, and can do so while the rest is written.
         let waits = self.release.objects.iter().flat_map(|object| &object.waits);
-        let needed = waits.filter(|wait| wait.until == Until::Applied);
+        let needed = waits.filter(|wait| wait.until != Until::Healthy);
         let needed: BTreeSet<_> = needed.map(|wait| wait.index as usize).collect();
         self.due.extend(needed.range(..self.positions.len()));
     }
@@ -226,7 +226,8 @@ impl Gates {
     fn blocker(&self, index: usize) -> Option<usize> {
         self.release.objects[index].waits.iter().find_map(|wait| {
             let needed = match wait.until {
-                Until::Applied => Standing::Applied,
+                Until::AppliedIfParallel if !self.parallel => return None,
+                Until::Applied | Until::AppliedIfParallel => Standing::Applied,
                 Until::Healthy => Standing::Healthy,
             };
             let other = wait.index as usize;
@@ -317,5 +318,22 @@ mod tests {
         assert_eq!(gates.advance(), [0; 0]);
         gates.set(0, Standing::Healthy);
         assert_eq!(gates.advance(), [2]);
+    }
+
+    #[test]
+    fn only_a_parallel_install_waits_for_what_a_later_level_brings() {
+        let names = ["0000_10_a_1.yaml", "0000_20_b_1.yaml"].map(String::from);
+        let mut release = Release::clone(&release("1.0.0", &names));
+        let until = Until::AppliedIfParallel;
+        release.objects[0]
+            .waits
+            .push(relsync_payload::Wait { index: 1, until });
+        let release = Arc::new(release);
+        assert_eq!(Gates::new(release.clone()).advance(), [0]);
+        let mut gates = Gates::new(release);
+        gates.go_parallel();
+        assert_eq!(gates.advance(), [1]);
+        gates.set(1, Standing::Applied);
+        assert_eq!(gates.advance(), [0]);
     }
 }

@@ -61,23 +61,29 @@ struct Legacy {
     is_lost: bool,
     release: Option<Arc<AcceptedRelease>>,
     /// Kept so that its watches keep running until the next rollout has joined them.
-    rollout: Option<Rollout>,
+    rollout: Option<Box<Rollout>>,
 }
 
 impl Applier {
     /// Applies whatever is accepted, until `stop` is cancelled.
     pub async fn run(mut self, stop: CancellationToken) {
-        let Some((mut books, mut legacy)) = stop.run_until_cancelled(Bookkeeper::open(&self)).await
+        // What runs only between rollouts is boxed, so that a release at rest does not carry its size.
+        let Some((mut books, mut legacy)) = stop
+            .run_until_cancelled(Box::pin(Bookkeeper::open(&self)))
+            .await
         else {
             return;
         };
-        while let Some(Some(start)) = stop.run_until_cancelled(self.next_start(&mut legacy)).await {
+        while let Some(Some(start)) = stop
+            .run_until_cancelled(Box::pin(self.next_start(&mut legacy)))
+            .await
+        {
             let release = start.accepted.clone();
-            let mut rollout = Rollout::new(start);
+            let mut rollout = Box::new(Rollout::new(start));
             if legacy.is_lost
                 || legacy
                     .rollout
-                    .as_ref()
+                    .as_deref()
                     .is_some_and(Rollout::has_unsaved_changes)
             {
                 rollout.save_by(Instant::now());
@@ -91,7 +97,7 @@ impl Applier {
             }
             self.drive(&mut rollout, legacy.rollout.take(), &mut books, &stop)
                 .await;
-            books.settle(&mut rollout, stop.is_cancelled()).await;
+            Box::pin(books.settle(&mut rollout, stop.is_cancelled())).await;
             let (ledger, saved_history) = (rollout.ledger(), rollout.saved_history().to_vec());
             legacy = Legacy {
                 ledger,
@@ -198,7 +204,7 @@ impl Applier {
     async fn drive(
         &mut self,
         rollout: &mut Rollout,
-        mut previous: Option<Rollout>,
+        mut previous: Option<Box<Rollout>>,
         books: &mut Bookkeeper,
         stop: &CancellationToken,
     ) {

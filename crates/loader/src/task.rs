@@ -120,7 +120,7 @@ impl Loader {
             self.accepted.borrow().clone(),
             self.reported.borrow().clone(),
         );
-        let books = match Books::open(self.site.store(), published, &shown).await {
+        let books = match Box::pin(Books::open(self.site.store(), published, &shown)).await {
             Ok(books) => books,
             Err(error) => return error,
         };

@@ -89,13 +89,13 @@ impl Fleet {
         let (sender, snapshots) = watch::channel(snapshot);
         self.senders.insert(name.clone(), sender);
         let predecessor = self.supervisors.remove(&name);
-        let supervise = release::supervise(self.term.clone(), snapshots, self.stop.clone());
+        let (term, stop) = (self.term.clone(), self.stop.clone());
         let task = async move {
             // A namesake shares the store, so it must have cleared up first.
             if let Some(predecessor) = predecessor {
                 let _ = predecessor.await;
             }
-            supervise.await;
+            release::supervise(term, snapshots, stop).await;
         };
         let span = tracing::info_span!("sync", release = &*name);
         self.supervisors.insert(

@@ -11,7 +11,7 @@ mod writer;
 
 pub(crate) use snapshot::Snapshot;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use relsync_applier::Hold;
 use relsync_cluster::{Backoff, store::Store};
@@ -50,15 +50,19 @@ pub(crate) async fn supervise(
     }
     term.metrics.remove_release(&name);
     if !stop.is_cancelled() && !term.api.store_outlives_object() {
-        stop.run_until_cancelled(clear_up(&term, &name, &uid)).await;
+        stop.run_until_cancelled(Box::pin(clear_up(&term, &name, &uid)))
+            .await;
     }
 }
 
 /// Runs `work`, unless the operator stops or the release leaves first.
+///
+/// Each release holds these futures for life. So `work` is boxed: passed by value it would be held
+/// twice, and what runs once or seldom would take its room for ever.
 async fn interruptible<T>(
     snapshots: &watch::Receiver<Snapshot>,
     stop: &CancellationToken,
-    work: impl Future<Output = T>,
+    work: Pin<Box<impl Future<Output = T>>>,
 ) -> Option<T> {
     let mut snapshots = snapshots.clone();
     tokio::select! {
@@ -97,7 +101,7 @@ async fn run_as_wired(
             .connect(term, &mut secrets)
             .await
     };
-    let Some(connection) = interruptible(snapshots, stop, connect).await else {
+    let Some(connection) = interruptible(snapshots, stop, Box::pin(connect)).await else {
         return;
     };
     let mut watched = snapshots.clone();
@@ -118,8 +122,8 @@ async fn run_as_wired(
                     never = writer.report(states) => match never {},
                 }
             };
-            interruptible(snapshots, stop, work).await;
-            workers.stop().await;
+            interruptible(snapshots, stop, Box::pin(work)).await;
+            Box::pin(workers.stop()).await;
         }
         Err(hold) => {
             let work = async {
@@ -128,7 +132,7 @@ async fn run_as_wired(
                     never = writer.report_hold(&hold) => match never {},
                 }
             };
-            interruptible(snapshots, stop, work).await;
+            interruptible(snapshots, stop, Box::pin(work)).await;
         }
     }
 }

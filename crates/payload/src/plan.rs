@@ -56,6 +56,7 @@ impl Plan<'_> {
                 && other.place.component != object.place.component;
             match wait.until {
                 Until::Healthy => Some(format!("once {} is healthy", other.id)),
+                Until::AppliedIfParallel => Some(format!("needs the later {}", other.id)),
                 Until::Applied => alongside.then(|| format!("after {}", other.id)),
             }
         });

@@ -199,6 +199,8 @@ pub struct Wait {
 pub enum Until {
     /// The object has been written.
     Applied,
+    /// The same, but in a parallel install alone: by run level, the object would come too late.
+    AppliedIfParallel,
     /// The object has been written and is healthy.
     Healthy,
 }

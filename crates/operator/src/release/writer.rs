@@ -51,46 +51,8 @@ impl Writer {
     pub async fn report(&mut self, mut states: States) -> Infallible {
         let mut unwritten_since = None;
         loop {
-            let mut due = None;
-            let snapshot = self.snapshot();
-            let (load, apply) = (
-                states.load.borrow_and_update().clone(),
-                states.apply.borrow_and_update().clone(),
-            );
-            let channel = states.channel.borrow_and_update().clone();
-            let asked = inputs(&snapshot, load.as_ref(), apply.as_ref(), channel.as_deref());
-            let torn_down = apply.as_ref().is_some_and(|apply| apply.torn_down);
-            if let Some((load, apply)) = load
-                .zip(apply)
-                .filter(|(load, apply)| have_caught_up(&snapshot, &asked, load, apply))
-            {
-                let spec = snapshot.spec.clone().unwrap_or_default();
-                let facts = status::Facts {
-                    generation: snapshot.generation,
-                    spec: &spec,
-                    tearing_down: snapshot.is_tearing_down(),
-                    shown: &snapshot.status,
-                    load: &load,
-                    apply: &apply,
-                    channel: channel.as_deref().filter(|state| {
-                        asked
-                            .question
-                            .as_ref()
-                            .is_some_and(|it| it.source == state.question.source)
-                    }),
-                };
-                self.derived = Arc::new(status::derive(&facts, &self.derived, Time::now()));
-                self.export(&snapshot.name, Some((&load, &apply)));
-                let (now, releases) = (Instant::now(), self.term.metrics.count_releases());
-                let since = unwritten_since.unwrap_or(now);
-                let patience = pace::patience(&snapshot.status, &self.derived, releases);
-                due = Some(since + patience).filter(|due| *due > now);
-                unwritten_since = due.map(|_| since);
-                let status = due.is_none().then(|| self.derived.clone());
-                self.write(&snapshot, status, torn_down).await;
-            } else {
-                self.write(&snapshot, None, torn_down).await;
-            }
+            // Boxed, since a release at rest need not carry this future's size.
+            let due = Box::pin(self.catch_up(&mut states, &mut unwritten_since)).await;
             if self.failures == 0 {
                 tokio::select! {
                     Ok(()) = self.snapshots.changed() => {}
@@ -103,6 +65,56 @@ impl Writer {
                 sleep(SETTLE).await;
             }
         }
+    }
+
+    /// Writes what the states call for, or returns when a status that can wait falls due.
+    async fn catch_up(
+        &mut self,
+        states: &mut States,
+        unwritten_since: &mut Option<Instant>,
+    ) -> Option<Instant> {
+        let snapshot = self.snapshot();
+        let (mut due, mut status) = (None, None);
+        if self.derive(&snapshot, states) {
+            let (now, releases) = (Instant::now(), self.term.metrics.count_releases());
+            let since = unwritten_since.unwrap_or(now);
+            let patience = pace::patience(&snapshot.status, &self.derived, releases);
+            due = Some(since + patience).filter(|due| *due > now);
+            *unwritten_since = due.map(|_| since);
+            status = due.is_none().then(|| self.derived.clone());
+        }
+        let torn_down = (states.apply.borrow().as_ref()).is_some_and(|apply| apply.torn_down);
+        self.write(&snapshot, status, torn_down).await;
+        due
+    }
+
+    /// Works status out anew, if both workers have answered `snapshot`. Says whether they have.
+    fn derive(&mut self, snapshot: &Snapshot, states: &mut States) -> bool {
+        let load = states.load.borrow_and_update().clone();
+        let apply = states.apply.borrow_and_update().clone();
+        let channel = states.channel.borrow_and_update().clone();
+        let asked = inputs(snapshot, load.as_ref(), apply.as_ref(), channel.as_deref());
+        let Some((load, apply)) = load
+            .zip(apply)
+            .filter(|(load, apply)| have_caught_up(snapshot, &asked, load, apply))
+        else {
+            return false;
+        };
+        let source = asked.question.as_ref().map(|question| &question.source);
+        let facts = status::Facts {
+            generation: snapshot.generation,
+            spec: &snapshot.spec.clone().unwrap_or_default(),
+            tearing_down: snapshot.is_tearing_down(),
+            shown: &snapshot.status,
+            load: &load,
+            apply: &apply,
+            channel: channel
+                .as_deref()
+                .filter(|state| Some(&state.question.source) == source),
+        };
+        self.derived = Arc::new(status::derive(&facts, &self.derived, Time::now()));
+        self.export(&snapshot.name, Some((&load, &apply)));
+        true
     }
 
     /// Keeps status saying why no worker runs.

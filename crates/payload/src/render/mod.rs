@@ -15,7 +15,7 @@ use std::collections::{HashMap, hash_map::Entry};
 use self::scope::Definitions;
 use crate::{
     ContentHash, HASH_ANNOTATION, Object, OpenShiftSettings, Payload, Place, Problems,
-    RELEASE_LABEL, Release, ReleaseInfo, Settings, Wait,
+    RELEASE_LABEL, Release, ReleaseInfo, Settings, Until, Wait,
     manifest::{Manifest, check_namespace},
     openshift,
     problems::printable,
@@ -91,14 +91,18 @@ impl Payload {
             refuse_duplicates(&manifests, &mut problems);
         }
         let mut waits = waits::find(&manifests, &definitions, &mut problems);
-        let endless = order::remove_endless_waits(&places, &mut waits);
-        // OpenShift's payloads count on a first install that retries everything side by side.
-        if rules.is_none() {
-            for wait in endless {
-                problems.at(
-                    &manifests[wait.from].origin,
-                    wait.explain(&manifests, &places),
-                );
+        for endless in order::remove_endless_waits(&places, &mut waits) {
+            match (&rules, endless.wait.until) {
+                (None, _) => problems.at(
+                    &manifests[endless.from].origin,
+                    endless.explain(&manifests, &places),
+                ),
+                // OpenShift's payloads count on a first install that does everything side by side.
+                (Some(_), Until::Applied) => waits[endless.from].push(Wait {
+                    until: Until::AppliedIfParallel,
+                    ..endless.wait
+                }),
+                (Some(_), _) => {}
             }
         }
         problems.finish()?;

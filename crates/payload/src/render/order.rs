@@ -15,7 +15,7 @@ impl EndlessWait {
         let to = self.wait.index as usize;
         let (waiter, needed) = (&manifests[self.from].id, &manifests[to]);
         let need = match self.wait.until {
-            Until::Applied => "needs",
+            Until::Applied | Until::AppliedIfParallel => "needs",
             Until::Healthy => "is served by",
         };
         let (from, to) = (&places[self.from], &places[to]);
