@@ -76,6 +76,19 @@ fn install_makes_what_kustomize_makes_and_waits_for_the_pods() {
         operator.field("/spec/template/spec/containers/0/args"),
         flags
     );
+
+    // Uninstalling. No controller runs that would finish off the namespace.
+    let delete = ["delete", "--wait=false", "-f", "-"];
+    plane
+        .kubectl(&delete)
+        .stdin(&install(&["--print"]).ok())
+        .ok();
+    operator.wait_gone();
+    let definition = "clusterreleases.relsync.dev";
+    plane
+        .client()
+        .object("CustomResourceDefinition", definition)
+        .wait_gone();
 }
 
 #[test]

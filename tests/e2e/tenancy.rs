@@ -65,6 +65,28 @@ fn releases_share_watches_discovery_and_the_download_of_one_digest() {
 }
 
 #[test]
+fn a_verified_download_serves_only_releases_that_trust_the_same_signers() {
+    let t = Fixture::new("verified-once");
+    let image = t.publish("1.0.0", &[("c.yaml", &config_map("c", "one"))]);
+    // For as long as it is refused, it holds the download.
+    t.release
+        .request_with(&image, json!({"dependsOn": [{"name": "missing"}]}));
+    t.release.wait_refused("PreconditionChecks");
+    let stranger = t.another_release("stranger");
+    stranger.request_with(
+        &image,
+        json!({"verification": Signer::generate().verification()}),
+    );
+    stranger.wait_refused("VerifyPayload");
+
+    t.registry.stop();
+    let twin = t.another_release("twin");
+    twin.request(&image);
+    assert_eq!(twin.wait_completed("1.0.0")["history"][0]["verified"], true);
+    twin.wait_event("VerifyPayload");
+}
+
+#[test]
 fn a_release_checks_applies_and_prunes_as_its_account_and_can_be_deleted_without_it() {
     let mut t = Fixture::stopped(ControlPlane::shared(), "account");
     t.operator.args.push("--require-service-account".into());

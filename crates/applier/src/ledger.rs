@@ -149,6 +149,24 @@ pub(crate) fn complete(history: &mut [HistoryEntry], now: Time) {
 mod tests {
     use super::*;
 
+    /// The applier is the one crate that knows all three kinds of stored content.
+    #[test]
+    fn every_field_of_format_1_is_read_and_kept() {
+        fn assert_kept<T: Serialize + serde::de::DeserializeOwned>(name: &str) {
+            let folder = concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../../tests/fixtures/format-1/every-field"
+            );
+            let text = std::fs::read_to_string(format!("{folder}/{name}.json")).unwrap();
+            let read: T = serde_json::from_str(&text).unwrap();
+            let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
+            assert_eq!(serde_json::json!(read), stored);
+        }
+        assert_kept::<Ledger>("applier");
+        assert_kept::<relsync_cluster::store::LoaderRecord>("loader");
+        assert_kept::<relsync_payload::Release>("release");
+    }
+
     #[test]
     fn a_long_run_of_failures_does_not_push_out_the_last_completed_rollout() {
         let entry = |revision| HistoryEntry {

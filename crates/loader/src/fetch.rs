@@ -7,8 +7,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use relsync_api::{Registry, SecretKeyRef};
-use relsync_cluster::off_thread;
+use relsync_api::{Registry, SecretKeyRef, Verification};
+use relsync_cluster::{off_thread, store::Signer};
 use relsync_payload::Payload;
 use relsync_source::{
     Client, Credentials, Error, ErrorKind, Mirror, Reference, RegistryOptions, VerifiedImage,
@@ -26,9 +26,32 @@ const TURN: Duration = Duration::from_secs(1);
 /// A downloaded payload, or why its intact bytes are no payload. Trying again changes neither.
 pub(crate) type Parsed = Result<Arc<Payload>, String>;
 
+/// What the releases that load one image have found out about it.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub parsed: OnceCell<Parsed>,
+    /// Who was found to have signed it, under each policy that has asked.
+    verified: Mutex<Vec<(Verification, Vec<Signer>)>>,
+}
+
+impl Shared {
+    /// The signers, if `policy` has verified the image and it is downloaded.
+    pub fn signers(&self, policy: &Verification) -> Option<Vec<Signer>> {
+        let verified = self.verified.lock();
+        let (_, signers) = verified.iter().find(|(known, _)| known == policy)?;
+        self.parsed.initialized().then(|| signers.clone())
+    }
+
+    pub fn note_signers(&self, policy: &Verification, signers: &[Signer]) {
+        let mut verified = self.verified.lock();
+        verified.retain(|(known, _)| known != policy);
+        verified.push((policy.clone(), signers.to_vec()));
+    }
+}
+
 /// The downloads that some release still holds, by image, registry settings and version hint.
 pub struct Downloads {
-    shared: Register<OnceCell<Parsed>>,
+    shared: Register<Shared>,
     /// By registry, so that one that hangs holds up nobody who uses another.
     turns: Register<Semaphore>,
     /// Bounds the memory and the threads that parsing takes, however many releases load.
@@ -64,9 +87,9 @@ impl Downloads {
         image: &Reference,
         version: Option<&str>,
         registry: &Registry,
-    ) -> Arc<OnceCell<Parsed>> {
+    ) -> Arc<Shared> {
         let key = format!("{image} {version:?} {registry:?}");
-        find_or_add(&self.shared, key, OnceCell::new)
+        find_or_add(&self.shared, key, Shared::default)
     }
 
     /// Waits for a turn to load `goal`, which lasts until the result is dropped or time is up.

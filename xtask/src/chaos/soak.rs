@@ -10,7 +10,7 @@ use super::{Theatre, stage::Stage};
 
 /// What is measured, and by how much it may grow from the second quarter of the run to the last.
 const GAUGES: [(&str, u64); 4] = [
-    ("resident KiB", 2048),
+    ("heap KiB", 1024),
     ("tasks", 2),
     ("connections", 3),
     ("open files", 3),
@@ -61,7 +61,10 @@ fn sample(stage: &mut Stage) -> Result<[u64; 4]> {
     let operator = &mut stage.operators[0];
     let process = format!("/proc/{}", operator.process().pid());
     let status = fs::read_to_string(format!("{process}/status"))?;
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    // Pages of code come and go with the page cache, and could hide a leak.
+    let resident = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
     let resident = resident.and_then(|text| text.trim_end_matches("kB").trim().parse().ok());
     Ok([
         resident.context("the operator's resident memory")?,

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use relsync_api::LoadStep;
 use relsync_cluster::store::{Shaping, Signer};
 use relsync_source::Reference;
-use tokio::sync::OnceCell;
 
 use super::{Attempt, Loaded, Run, is_same};
 use crate::{
-    fetch::{self, Parsed},
+    fetch::{self, Shared},
     render::render,
 };
 
@@ -24,7 +23,7 @@ struct Download {
     image: Reference,
     requested_version: Option<String>,
     signers: Vec<Signer>,
-    parsed: Arc<OnceCell<Parsed>>,
+    shared: Arc<Shared>,
 }
 
 impl Run<'_> {
@@ -95,6 +94,7 @@ impl Run<'_> {
             .ok_or("nothing was downloaded")?;
         let (image, signers) = (download.image.clone(), download.signers.clone());
         let payload = download
+            .shared
             .parsed
             .get()
             .ok_or("nothing was downloaded")?
@@ -130,7 +130,30 @@ impl Run<'_> {
             goal,
             ..
         } = self.attempt;
-        let registry = &request.spec.registry;
+        let (registry, policy) = (&request.spec.registry, &request.spec.verification);
+        let version = goal.version.as_deref();
+        let join = |image: &Reference| site.options.downloads.join(image, version, registry);
+        let download = |image, signers, shared| Download {
+            image,
+            requested_version: goal.version.clone(),
+            signers,
+            shared,
+        };
+
+        let shared = join(&goal.image);
+        if let Some(signers) = shared
+            .signers(policy)
+            .filter(|it| self.is_reusable(&goal.image, it))
+        {
+            self.end(Ok(format!(
+                "found {}, which another load has downloaded",
+                goal.image
+            )));
+            self.begin(LoadStep::VerifyPayload);
+            self.end_verified(&goal.image, &signers);
+            return Ok(download(goal.image.clone(), signers, shared));
+        }
+
         let client = fetch::client(registry, &site.options, self.secrets).await?;
         let found = client
             .resolve(&goal.image)
@@ -145,21 +168,11 @@ impl Run<'_> {
 
         // The layers are fetched only now, so that nothing unsigned is ever unpacked.
         self.begin(LoadStep::RetrievePayload);
-        let parsed = site
-            .options
-            .downloads
-            .join(&image, goal.version.as_deref(), registry);
-        let download =
-            || fetch::download(&client, &verified, goal.version.as_deref(), &site.options);
-        parsed
-            .get_or_try_init(download)
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok(Download {
-            image,
-            requested_version: goal.version.clone(),
-            signers,
-            parsed,
-        })
+        let shared = join(&image);
+        let fetch = || fetch::download(&client, &verified, version, &site.options);
+        let parsed = shared.parsed.get_or_try_init(fetch).await;
+        parsed.map_err(|error| error.to_string())?;
+        shared.note_signers(policy, &signers);
+        Ok(download(image, signers, shared))
     }
 }

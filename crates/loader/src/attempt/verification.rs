@@ -51,11 +51,15 @@ impl Run<'_> {
         } else {
             search.await?
         };
-        self.end(Ok(match signers.as_slice() {
+        self.end_verified(image, &signers);
+        Ok((verified, signers))
+    }
+
+    pub(super) fn end_verified(&self, image: &Reference, signers: &[Signer]) {
+        self.end(Ok(match signers {
             [] => format!("{image} is not verified, as insecureSkipVerify asks"),
             signers => format!("{image} is signed by {}", trust::names(signers)),
         }));
-        Ok((verified, signers))
     }
 
     /// The signers to record, if `image` needs no signature: it is the first, or runs already.

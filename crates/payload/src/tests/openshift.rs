@@ -169,3 +169,23 @@ fn a_template_that_cannot_be_rendered_is_refused_by_name() {
         );
     }
 }
+
+#[test]
+fn a_namespace_of_a_later_level_is_no_refusal_and_is_awaited_only_in_parallel() {
+    let early = manifest(
+        "v1 ConfigMap a",
+        &format!("namespace: late, annotations: {{{INCLUDED}}}"),
+        "",
+    );
+    let late = included("v1 Namespace late", "", "");
+    let payload = [
+        ("release-manifests/0000_05_x_00.yaml", &*early),
+        (FILE, &*late),
+    ];
+    let rendered = try_render(&payload, &settings(OpenShiftSettings::default())).unwrap();
+    let (index, until) = (1, crate::Until::AppliedIfParallel);
+    assert_eq!(
+        rendered.release.objects[0].waits,
+        [crate::Wait { index, until }]
+    );
+}

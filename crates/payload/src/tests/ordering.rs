@@ -168,12 +168,7 @@ fn needs(objects: &[Object], position: usize) -> Vec<usize> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 600,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(600))]
 
     #[test]
     fn a_release_is_refused_exactly_when_its_rollout_could_not_finish(
@@ -191,11 +186,12 @@ proptest! {
         let strict = Settings { profile: Some("p".into()), ..Settings::default() };
         let lenient = Settings { openshift: Some(OpenShiftSettings::default()), ..strict.clone() };
 
-        // OpenShift's rules drop the waits that cannot end, which shows the places either way.
+        // OpenShift's rules set aside the waits that cannot end, which shows the places either way.
         let objects = payload.render(&lenient, &|_, _| None).unwrap().release.objects;
         let places: Vec<_> = objects.iter().map(|object| object.place.clone()).collect();
         let waits = |objects: &[Object], i: usize| {
-            let mut waits: Vec<_> = objects[i].waits.iter().map(|w| w.index as usize).collect();
+            let binding = objects[i].waits.iter().filter(|w| w.until != crate::Until::AppliedIfParallel);
+            let mut waits: Vec<_> = binding.map(|w| w.index as usize).collect();
             waits.sort_unstable();
             waits
         };
