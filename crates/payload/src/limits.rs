@@ -1,10 +1,7 @@
 //! Caps on what a payload may cost to read.
 
-use serde::{Deserialize, Serialize};
-
 /// Caps that keep a hostile or broken payload from exhausting the process.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     /// Objects in one payload.
     pub objects: usize,

@@ -67,7 +67,9 @@ pub(crate) fn parse_images(
     reader: &mut Reader,
 ) -> Result<BTreeMap<String, String>, LineError> {
     let tag = |tag: &Node<'_>| {
-        let (name, image) = (tag.get_str("name")?, tag.get("from")?.get_str("name")?);
+        let (name, from) = (tag.get_str("name")?, tag.get("from")?);
+        // Go matches field names in any case, and real payloads rely on it.
+        let image = from.get_str("name").or(from.get_str("Name"))?;
         Some((name.to_owned(), image.to_owned()))
     };
     let mut images = Ok(BTreeMap::new());

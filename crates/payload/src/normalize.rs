@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::{
     HASH_ANNOTATION, ObjectId, RELEASE_LABEL,
     body::{Body, each},
+    openshift::has_template_field,
     workload,
 };
 
@@ -102,8 +103,13 @@ fn fold_string_data(body: &mut Body<'_>) -> Result<(), String> {
         }
     }
     for (key, value) in take_strings(body, "stringData")? {
-        let encoded = BASE64_STANDARD.encode(value.as_str().unwrap_or_default());
-        data.insert(key, encoded.into());
+        let text = value.as_str().unwrap_or_default();
+        if has_template_field(text) {
+            return Err(format!(
+                "stringData[{key:?}] cannot hold a template field; put it in a ConfigMap"
+            ));
+        }
+        data.insert(key, BASE64_STANDARD.encode(text).into());
     }
     if !data.is_empty() {
         body.insert("data", data.into());

@@ -43,7 +43,7 @@ impl Payload {
     }
 
     /// The images of its workloads under any profile, and those in its `image-references`.
-    pub fn images(&self) -> BTreeSet<String> {
+    pub(crate) fn images(&self) -> BTreeSet<String> {
         let kept = self.manifests.iter().filter(|m| !m.directives.delete);
         let mut images = workload::images(kept.map(|m| (&m.id, &*m.body)));
         images.retain(|image| !openshift::has_template_field(image));

@@ -86,6 +86,12 @@ impl Payload {
         mirror::apply(&mut manifests, &settings.image_mirrors, &mut problems);
         problems.finish()?;
 
+        if let Some(folder) = manifests
+            .iter()
+            .find_map(|it| place::wrapping_folder(&it.origin.file))
+        {
+            warnings.push(format!("all of {folder}/ is one component, since only a folder at the top sets a run level; to order its numbered folders, move them there"));
+        }
         let (places, mut manifests) = place::sort(manifests);
         if versioned::apply(&mut manifests, &places, &mut problems, &mut warnings) {
             refuse_duplicates(&manifests, &mut problems);

@@ -1,5 +1,6 @@
 //! Applies one cluster's patches.
 
+use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -9,6 +10,11 @@ use crate::{
     manifest::{Inspector, LARGEST_OBJECT, Manifest},
     yaml::Reader,
 };
+
+/// What all patches together may add to a release. A few copies could otherwise fill memory.
+const MOST_GROWTH: usize = 64 << 20;
+/// As deep as the JSON reader goes. Far deeper, and dropping the object would overflow the stack.
+const DEEPEST: usize = 120;
 
 enum Change {
     Merge(Value),
@@ -23,6 +29,7 @@ pub(super) fn apply(
     problems: &mut Problems,
 ) {
     let (mut reader, mut inspector) = (Reader::new(limits), Inspector::new(limits));
+    let mut growth = 0;
     for (position, patch) in patches.iter().enumerate() {
         let mut report = |cause| problems.general(format!("patches[{position}] {cause}"));
         let change = match Change::read(patch, &mut reader) {
@@ -42,7 +49,19 @@ pub(super) fn apply(
         }
         for manifest in targets {
             match change.applied_to(manifest, &mut reader, &mut inspector) {
-                Ok(patched) => *manifest = patched,
+                Ok(patched) => {
+                    growth += patched
+                        .body
+                        .get()
+                        .len()
+                        .saturating_sub(manifest.body.get().len());
+                    if growth > MOST_GROWTH {
+                        return report(format!(
+                            "makes the patches add over {MOST_GROWTH} bytes; narrow its target"
+                        ));
+                    }
+                    *manifest = patched;
+                }
                 Err(cause) => report(format!(
                     "does not fit {} ({}): {cause}",
                     manifest.id, manifest.origin
@@ -99,6 +118,11 @@ impl Change {
             Self::Strategic(patch) => strategic::merge(&manifest.id, &mut object, patch)?,
             Self::Json(operations) => apply_operations(&mut object, operations)?,
         }
+        if manifest.id.is("", "Secret")
+            && let Self::Merge(patch) | Self::Strategic(patch) = self
+        {
+            remove_string_data(&mut object, patch);
+        }
         // The result gets every check that a file's manifest gets.
         let mut patched = Err("nothing is left of the object".to_owned());
         reader.read(&object.to_string(), |document| {
@@ -117,16 +141,43 @@ impl Change {
     }
 }
 
+/// A manifest's `stringData` is in `data` by now, where a patch's nulls would miss it.
+fn remove_string_data(secret: &mut Value, patch: &Value) {
+    if let Some(Value::Object(data)) = secret.get_mut("data") {
+        data.retain(|key, _| patch["stringData"].get(key) != Some(&Value::Null));
+    }
+}
+
 fn apply_operations(object: &mut Value, operations: &json_patch::Patch) -> Result<(), String> {
+    let mut handled = 0;
     for operation in operations.iter() {
+        let value = match operation {
+            PatchOperation::Add(add) => Some(&add.value),
+            PatchOperation::Replace(replace) => Some(&replace.value),
+            PatchOperation::Copy(copy) => object.pointer(copy.from.as_str()),
+            PatchOperation::Move(moved) => object.pointer(moved.from.as_str()),
+            PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
+        };
+        // Repeated copies double an object's size or its depth, so this cannot wait for the end.
+        if let Some(value) = value {
+            handled += value.to_string().len();
+            if handled > LARGEST_OBJECT || operation.path().count() + depth(value) > DEEPEST {
+                return Err(format!(
+                    "the object grows past {LARGEST_OBJECT} bytes or {DEEPEST} levels"
+                ));
+            }
+        }
         json_patch::patch(object, std::slice::from_ref(operation))
             .map_err(|error| format!("at {}: {}", error.path, error.kind))?;
-        // Repeated copies could double an object until memory runs out.
-        if matches!(operation, json_patch::PatchOperation::Copy(_))
-            && object.to_string().len() > LARGEST_OBJECT
-        {
-            return Err(format!("the object grows past {LARGEST_OBJECT} bytes"));
-        }
     }
     Ok(())
+}
+
+fn depth(value: &Value) -> usize {
+    let deepest = match value {
+        Value::Array(items) => items.iter().map(depth).max(),
+        Value::Object(map) => map.values().map(depth).max(),
+        _ => None,
+    };
+    deepest.map_or(0, |deepest| deepest + 1)
 }

@@ -110,7 +110,12 @@ fn merge_list(
         let wanted = change
             .get(key)
             .ok_or(format!("each item needs its {key}"))?;
-        let is_wanted = |item: &Value| item.get(key) == Some(wanted);
+        // One port number may be listed for TCP, which is the default, and again for UDP.
+        let protocol = change["protocol"].as_str();
+        let is_wanted = |item: &Value| {
+            item.get(key) == Some(wanted)
+                && protocol.is_none_or(|it| it == item["protocol"].as_str().unwrap_or("TCP"))
+        };
         if change[DIRECTIVE] == "delete" {
             items.retain(|item| !is_wanted(item));
             continue;

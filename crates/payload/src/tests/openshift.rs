@@ -189,3 +189,14 @@ fn a_namespace_of_a_later_level_is_no_refusal_and_is_awaited_only_in_parallel() 
         [crate::Wait { index, until }]
     );
 }
+
+#[test]
+fn a_template_field_is_refused_where_it_would_be_encoded_unfilled() {
+    let secret = included(
+        "v1 Secret a",
+        "",
+        "stringData: {image: '{{.ReleaseImage}}'}",
+    );
+    let payload = [("manifests/0000_00_cvo_00.yaml", &*secret), (FILE, "")];
+    assert_mentions(&refusal(&payload), "cannot hold a template field");
+}

@@ -188,3 +188,54 @@ fn an_object_needs_all_its_capabilities_and_one_in_use_stays_on() {
         ["the capability B is in use, so it stays enabled"]
     );
 }
+
+#[test]
+fn ports_of_one_number_are_told_apart_by_protocol() {
+    let service = manifest(
+        "v1 Service dns",
+        "",
+        "spec: {ports: [{port: 53, protocol: UDP}]}",
+    );
+    let both = patch(
+        None,
+        "Service",
+        "spec: {ports: [{port: 53, protocol: TCP}]}",
+    );
+    let ports = json!([{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]);
+    assert_eq!(
+        body(&render_with(&service, &both), "Service")["spec"]["ports"],
+        ports
+    );
+}
+
+#[test]
+fn a_null_removes_a_key_of_string_data() {
+    let secret = manifest("v1 Secret a", "", "stringData: {a: a, b: b}");
+    let release = render_with(&secret, &patch(None, "Secret", "stringData: {b: null}"));
+    assert_eq!(body(&release, "Secret")["data"], json!({"a": "YQ=="}));
+}
+
+#[test]
+fn patches_cannot_overflow_the_stack_or_fill_memory() {
+    let refusal = |objects: usize, operations: Vec<Value>| {
+        let text =
+            String::from_iter((0..objects).map(|n| manifest(&format!("x.io/v1 A a{n}"), "", "")));
+        let settings = patch(None, "A", &json!(operations).to_string());
+        try_render(&[("a.yaml", &text)], &settings)
+            .unwrap_err()
+            .to_string()
+    };
+    let add = |value| json!({"op": "add", "path": "/x", "value": value});
+    let copy = |path| json!({"op": "copy", "from": "/x", "path": path});
+    let deeper = (0..17).map(|n| copy(format!("/x{}/-", "/0".repeat((1 << n) - 1))));
+    assert_mentions(
+        &refusal(1, [add(json!([]))].into_iter().chain(deeper).collect()),
+        "120 levels",
+    );
+    let wider = (0..9).map(|_| copy("/x/-".into()));
+    let large = add(json!(["a".repeat(5000)]));
+    assert_mentions(
+        &refusal(30, [large].into_iter().chain(wider).collect()),
+        "narrow its target",
+    );
+}

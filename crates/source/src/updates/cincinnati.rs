@@ -17,6 +17,9 @@ use crate::manifest::null_as_default;
 /// Edges and risks are listed apart and multiply, so a small reply could otherwise fill memory.
 const MOST_RISKS_ON_EDGES: usize = 1_000_000;
 
+/// Of risks, and of the channels that nodes name. Each takes far more memory than text.
+const MOST_NAMES: usize = 100_000;
+
 /// A Cincinnati server, or a static JSON file on any web server.
 #[derive(Clone)]
 pub struct Upstream {
@@ -155,6 +158,17 @@ impl Graph {
     pub fn parse(json: &[u8]) -> Result<Self> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let reply: Reply = serde_json::from_slice(json).map_err(malformed)?;
+        let channels = reply
+            .nodes
+            .iter()
+            .map(|node| node.metadata.channels.split(',').count());
+        let risks = reply
+            .conditional_edges
+            .iter()
+            .map(|group| group.risks.len());
+        if channels.chain(risks).sum::<usize>() > MOST_NAMES {
+            return Err(malformed("it names too many channels and risks"));
+        }
         let mut graph = Self::default();
         for node in reply.nodes {
             let version = version(&node.version)?;

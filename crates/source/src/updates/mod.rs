@@ -11,4 +11,4 @@ mod tests;
 
 pub use cincinnati::Upstream;
 pub use graph::{Graph, Release, Risk, Rule, Update};
-pub use prometheus::{Prometheus, Sample};
+pub use prometheus::Prometheus;

@@ -1,6 +1,5 @@
 //! Instant queries against the Prometheus HTTP API.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use reqwest::header::HeaderValue;
@@ -19,15 +18,6 @@ pub struct Prometheus {
     token: Option<HeaderValue>,
 }
 
-/// One series of an instant vector, or a scalar, which has no labels.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Sample {
-    /// The series' labels.
-    pub labels: BTreeMap<String, String>,
-    /// Its value now.
-    pub value: f64,
-}
-
 #[derive(Deserialize)]
 struct Reply {
     data: Option<Data>,
@@ -43,7 +33,6 @@ enum Data {
 
 #[derive(Deserialize)]
 struct Series {
-    metric: BTreeMap<String, String>,
     value: (f64, String),
 }
 
@@ -70,8 +59,8 @@ impl Prometheus {
         })
     }
 
-    /// Evaluates `promql` now.
-    pub async fn query(&self, promql: &str) -> Result<Vec<Sample>> {
+    /// The values of `promql` now: one for each series, or a scalar.
+    async fn query(&self, promql: &str) -> Result<Vec<f64>> {
         let mut request = Request::form(self.endpoint.clone(), &[("query", promql)]);
         request.authorization = self
             .token
@@ -102,36 +91,25 @@ impl Prometheus {
             Ok(Reply {
                 data: Some(Data::Scalar(value)),
                 ..
-            }) => vec![Series {
-                metric: BTreeMap::new(),
-                value,
-            }],
+            }) => vec![Series { value }],
             _ => {
                 return Err(failed(
                     "answered with neither an instant vector nor a scalar".into(),
                 ));
             }
         };
-        let sample = |series: Series| {
-            let value = series
-                .value
-                .1
-                .parse()
-                .map_err(|_| failed("answered with a value that is no number".into()))?;
-            Ok(Sample {
-                labels: series.metric,
-                value,
-            })
-        };
-        series.into_iter().map(sample).collect()
+        let values = series.into_iter().map(|series| series.value.1.parse());
+        values
+            .collect::<Result<_, _>>()
+            .map_err(|_| failed("answered with a value that is no number".into()))
     }
 
     /// Evaluates a risk's rule, which must give exactly one sample: 1 if it applies, 0 if not.
     pub async fn matches(&self, promql: &str) -> Result<bool> {
         let got = match self.query(promql).await?.as_slice() {
-            [Sample { value: 0.0, .. }] => return Ok(false),
-            [Sample { value: 1.0, .. }] => return Ok(true),
-            [Sample { value, .. }] => format!("the value {value}"),
+            [0.0] => return Ok(false),
+            [1.0] => return Ok(true),
+            [value] => format!("the value {value}"),
             samples => format!("{} samples", samples.len()),
         };
         Err(ErrorKind::Content.because(format!(

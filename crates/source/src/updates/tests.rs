@@ -222,3 +222,16 @@ async fn a_rule_must_give_one_sample_of_zero_or_one() {
         assert!(request.contains("authorization: Bearer hunter2\r\n"));
     }
 }
+
+#[test]
+fn a_flood_of_channels_is_refused() {
+    let mut graph = example();
+    graph["nodes"][0]["metadata"] =
+        json!({"io.openshift.upgrades.graph.release.channels": "a,".repeat(200_000)});
+    assert!(
+        parse(&graph)
+            .unwrap_err()
+            .to_string()
+            .contains("too many channels")
+    );
+}

@@ -10,6 +10,8 @@ use crate::{
 };
 
 const MOST_PER_OBJECT: usize = 10;
+/// Of the bytes of a key and the resources of a rule, which are read again for each mention.
+const MOST_LOOKED_AT: usize = 64;
 
 /// A field that is plainly a reference is a problem, since nothing will have that name. A word in
 /// a command line or an RBAC rule may be a coincidence, and is a warning.
@@ -98,13 +100,17 @@ impl<'a> Search<'a> {
             namesakes.filter(|r| namespace.is_empty() || *r.old.namespace == *namespace);
         for renamed in reachable.take(2) {
             let kind = renamed.old.kind.to_lowercase();
-            let mentions = |text: &str| text.to_lowercase().contains(&kind);
+            let mentions =
+                |text: &str| text.len() <= MOST_LOOKED_AT && text.to_lowercase().contains(&kind);
             let certain = match field {
                 "name" => mentions(parent) || holder["kind"] == *renamed.old.kind,
                 _ => mentions(field) && !field.ends_with("Key"),
             };
             let possible = match field {
-                "resourceNames" => mentions(&holder["resources"].to_string()),
+                "resourceNames" => (holder["resources"].as_array().into_iter().flatten())
+                    .take(MOST_LOOKED_AT)
+                    .filter_map(Value::as_str)
+                    .any(mentions),
                 _ => free_text,
             };
             if (certain || possible) && self.found.len() < MOST_PER_OBJECT {
