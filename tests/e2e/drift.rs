@@ -263,3 +263,14 @@ fn reported_drift_does_not_pass_for_health() {
     db.mark_ready();
     t.release.wait_completed("1.0.0");
 }
+
+#[test]
+fn a_services_lone_and_nameless_port_is_put_back() {
+    let t = Fixture::new("lone-port");
+    let service =
+        "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}";
+    t.install("1.0.0", &[("web.yaml", service)]);
+    let web = t.object("Service", "web");
+    web.patch(json!({"spec": {"ports": [{"port": 81}]}}));
+    web.wait_for("/spec/ports/0/port", 80);
+}

@@ -257,7 +257,10 @@ fn a_keyless_bundle_that_is_late_unlogged_or_about_something_else_never_passes()
     let image = release(&registry, "1.0.0");
     let mut unlogged = sigstore.bundle(&image, SIGNATURE, SIGNED_AT);
     unlogged["verificationMaterial"]["tlogEntries"] = json!([]);
+    let mut ambiguous = sigstore.bundle(&image, SIGNATURE, SIGNED_AT);
+    ambiguous["messageSignature"] = json!({"signature": base64("of a blob")});
     for (bundle, cause) in [
+        (ambiguous, "both an envelope and a message signature"),
         (
             sigstore.bundle(&image, SIGNATURE, SIGNED_AT + 86_400),
             "does not verify",
@@ -278,4 +281,30 @@ fn a_keyless_bundle_that_is_late_unlogged_or_about_something_else_never_passes()
             cause,
         );
     }
+}
+
+#[test]
+fn a_waiting_candidate_is_verified_again_when_its_trusted_root_is_replaced() {
+    let (t, sigstore) = (Fixture::new("new-root"), Sigstore::new());
+    let image = release(&t.registry, "1.0.0");
+    attach(
+        &t.registry,
+        &image,
+        &sigstore.bundle(&image, SIGNATURE, SIGNED_AT),
+    );
+    let trust = |sigstore: &Sigstore| {
+        let metadata = json!({"namespace": t.operator_namespace, "name": "root"});
+        let data = json!({"trusted_root.json": sigstore.trusted_root().to_string()});
+        t.cluster.apply(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+        );
+    };
+    trust(&sigstore);
+    let identity =
+        json!({"issuer": ISSUER, "subject": SUBJECT, "trustedRootRef": {"name": "root"}});
+    let spec = json!({"verification": {"keys": null, "keyless": [identity]}, "dependsOn": [{"name": "missing"}]});
+    t.release.request_with(&image, spec);
+    t.release.wait_refused("PreconditionChecks");
+    trust(&Sigstore::new());
+    t.release.wait_refused("VerifyPayload");
 }

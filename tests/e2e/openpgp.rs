@@ -259,3 +259,41 @@ fn a_subkey_signs_until_it_or_its_primary_key_ends() {
         .ok();
     refused(gpg.verify(&image), "which is revoked");
 }
+
+#[test]
+fn a_revocation_covers_a_subkey_that_only_another_copy_of_the_key_has() {
+    if !tools::available(&["gpg"]) {
+        return;
+    }
+    let (registry, gpg) = (Registry::start(), Gpg::new("ed25519", "cert"));
+    let (image, before) = (release(&registry, "1.0.0"), gpg.public_key());
+    gpg.at(
+        "2021",
+        &[
+            "--quick-add-key",
+            &gpg.fingerprint,
+            "ed25519",
+            "sign",
+            "never",
+        ],
+    )
+    .ok();
+    gpg.sign_with(&image, &[]);
+    gpg.verify(&image).ok();
+
+    let revocation =
+        fs::read_to_string(gpg.path(&format!("openpgp-revocs.d/{}.rev", gpg.fingerprint))).unwrap();
+    let owner = Gpg {
+        home: scratch_dir("gpg"),
+        fingerprint: gpg.fingerprint.clone(),
+    };
+    for text in [before, revocation.replace(":-----BEGIN", "-----BEGIN")] {
+        owner.at("2024", &["--import"]).stdin(&text).ok();
+    }
+    write_files(&owner.home, &[("revoked.asc", &owner.public_key())]);
+    refused(
+        gpg.verify(&image)
+            .args(["--key", &owner.path("revoked.asc")]),
+        "which is revoked",
+    );
+}

@@ -224,19 +224,24 @@ fn a_backup_restores_into_a_new_cluster_with_no_registry() {
 }
 
 #[test]
-fn a_capability_that_is_in_use_outlasts_a_damaged_store() {
+fn a_capability_that_is_in_use_outlasts_the_spec_and_a_damaged_store() {
     let mut t = Fixture::new("lost-capability");
     let optional = annotated(
         &config_map("metrics", ""),
         "relsync.dev/capability",
         "Metrics",
     );
+    t.release.set(json!({"capabilities": []}));
     t.install(
         "1.0.0",
         &[("app.yaml", &(config_map("settings", "one") + &optional))],
     );
-    t.release.set(json!({"capabilities": []}));
-    t.release.wait_completed("1.0.0");
+    // The settings end as they began, and the store still has what those first came to.
+    for capabilities in [json!(["Metrics"]), json!([])] {
+        t.release.set(json!({"capabilities": capabilities}));
+        let status = t.release.wait_completed("1.0.0");
+        assert_eq!(status["capabilities"]["enabled"], json!(["Metrics"]));
+    }
     let uid = t.object("ConfigMap", "metrics").uid();
 
     t.operator.kill();
@@ -267,9 +272,10 @@ fn a_teardown_that_finds_the_store_lost_still_deletes_the_objects() {
 }
 
 #[test]
-fn a_candidate_that_cannot_be_stored_is_refused_like_any_other() {
+fn a_candidate_that_cannot_be_stored_is_refused_and_a_rollback_still_works() {
     let t = Fixture::new("full");
-    t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
+    let v1 = t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
+    t.install("1.0.1", &[("app.yaml", &config_map("settings", "patched"))]);
     let full = admission_policy(
         "resources: [secrets], operations: [CREATE]",
         "expression: 'false'",
@@ -288,6 +294,9 @@ fn a_candidate_that_cannot_be_stored_is_refused_like_any_other() {
         ];
         !t.kubectl(&probe).output().status.success()
     });
+    // Its chunks are there already.
+    t.release.request(&v1);
+    t.release.wait_completed("1.0.0");
     t.release
         .request(&t.publish("1.1.0", &[("app.yaml", &config_map("settings", "two"))]));
     let message = t.release.wait_refused("LoadPayload");

@@ -125,6 +125,10 @@ impl Rollout {
             .map(|_| self.ledger())
     }
 
+    pub fn is_teardown(&self) -> bool {
+        self.steering.teardown
+    }
+
     pub fn has_unsaved_changes(&self) -> bool {
         self.save_at.is_some()
     }

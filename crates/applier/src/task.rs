@@ -114,21 +114,18 @@ impl Applier {
         let (last, steering) = loop {
             let steering = self.steering.borrow_and_update().clone();
             let last = self.accepted.borrow_and_update().clone();
+            let must_wait = if steering.teardown {
+                legacy.is_lost
+            } else {
+                last.is_none()
+            };
+            if must_wait {
+                self.show_waiting(&steering, legacy);
+            }
             // Without the inventory, only the release says which kinds to look for.
             if last.is_some() || (steering.teardown && !legacy.is_lost) {
                 break (last, steering);
             }
-            let hold = steering.teardown.then(|| Hold {
-                reason: "StoreUnavailable",
-                message: "the inventory is lost, so nothing is deleted until the accepted release is loaded again; to leave the objects, set spec.deletionPolicy to Orphan".into(),
-            });
-            let history = legacy.saved_history.clone();
-            self.state.send_replace(Some(ApplyState {
-                steering,
-                history,
-                hold,
-                ..ApplyState::default()
-            }));
             tokio::select! {
                 changed = self.accepted.changed() => changed.ok()?,
                 changed = self.steering.changed() => changed.ok()?,
@@ -144,7 +141,8 @@ impl Applier {
         if legacy.is_lost {
             let newest = last.iter().map(|last| last.release().clone());
             let releases: Vec<_> = newest.chain(earlier.clone()).collect();
-            legacy.ledger.inventory = survey::inventory(&self.target, &self.name, &releases).await;
+            legacy.ledger.inventory =
+                survey::inventory(&self.target, &self.name, &releases, steering.teardown).await;
         }
         let accepted = last.filter(|_| !steering.teardown);
         let release = match &accepted {
@@ -166,6 +164,19 @@ impl Applier {
             saved_history,
             steering,
         })
+    }
+
+    fn show_waiting(&self, steering: &Arc<Steering>, legacy: &Legacy) {
+        let hold = steering.teardown.then(|| Hold {
+            reason: "StoreUnavailable",
+            message: "the inventory is lost, so nothing is deleted until the accepted release is loaded and its kinds are listed; to leave the objects, set spec.deletionPolicy to Orphan".into(),
+        });
+        self.state.send_replace(Some(ApplyState {
+            steering: steering.clone(),
+            history: legacy.saved_history.clone(),
+            hold,
+            ..ApplyState::default()
+        }));
     }
 
     /// The releases whose objects may still be in the cluster: back to the last completed one.
@@ -218,7 +229,8 @@ impl Applier {
             listener,
             heirs: Default::default(),
         });
-        let teardown = self.steering.borrow().teardown;
+        // The spec may have moved on while the rollout was being prepared.
+        let teardown = rollout.is_teardown();
         // An outage at home cannot be reported until it is over.
         let is_remote = !self.target.is_same_as(&self.home);
         let mut visits = JoinSet::new();

@@ -152,7 +152,8 @@ impl Cluster {
             return Err(error.into());
         }
         match self.amend(write, &live, operations).await {
-            Ok(amended) if write.dry_run => Ok(amended),
+            // The patch holds only part of the manifest, so the rest has yet to be admitted.
+            Ok(amended) if write.dry_run => Ok(self.could_create(write).await.map(|()| amended)?),
             Ok(amended) => Ok(self.apply_once(write, Some(&amended)).await?),
             Err(other) if other.is_transient() => Err(other.into()),
             // The manifest's own value is invalid, which the first error says best.
@@ -160,8 +161,8 @@ impl Cluster {
         }
     }
 
-    /// Makes sure that deleting the object would not leave nothing: a create may be refused where an
-    /// update is not. The server finds that the name is taken only after it has admitted the object.
+    /// Has the manifest judged by itself, such as before its object is deleted: a create may be refused
+    /// where an update is not. The server finds that the name is taken only after it has admitted the object.
     async fn could_create(&self, write: Write<'_>) -> Result<(), ApiError> {
         let path = write.address.collection() + &write_options(true);
         let body = Bytes::copy_from_slice(write.object.body.get().as_bytes());

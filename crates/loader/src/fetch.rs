@@ -11,7 +11,8 @@ use relsync_api::{Registry, SecretKeyRef, Verification};
 use relsync_cluster::{off_thread, store::Signer};
 use relsync_payload::Payload;
 use relsync_source::{
-    Client, Credentials, Error, ErrorKind, Mirror, Reference, RegistryOptions, VerifiedImage,
+    Client, Credentials, Digest, Error, ErrorKind, Mirror, Reference, RegistryOptions,
+    VerifiedImage,
 };
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
@@ -26,26 +27,29 @@ const TURN: Duration = Duration::from_secs(1);
 /// A downloaded payload, or why its intact bytes are no payload. Trying again changes neither.
 pub(crate) type Parsed = Result<Arc<Payload>, String>;
 
+/// A policy as the spec has it, and the digests of the trusted roots that it came to.
+type PolicyId = (Verification, Vec<Digest>);
+
 /// What the releases that load one image have found out about it.
 #[derive(Default)]
 pub(crate) struct Shared {
     pub parsed: OnceCell<Parsed>,
     /// Who was found to have signed it, under each policy that has asked.
-    verified: Mutex<Vec<(Verification, Vec<Signer>)>>,
+    verified: Mutex<Vec<(PolicyId, Vec<Signer>)>>,
 }
 
 impl Shared {
     /// The signers, if `policy` has verified the image and it is downloaded.
-    pub fn signers(&self, policy: &Verification) -> Option<Vec<Signer>> {
+    pub fn signers(&self, policy: &PolicyId) -> Option<Vec<Signer>> {
         let verified = self.verified.lock();
         let (_, signers) = verified.iter().find(|(known, _)| known == policy)?;
         self.parsed.initialized().then(|| signers.clone())
     }
 
-    pub fn note_signers(&self, policy: &Verification, signers: &[Signer]) {
+    pub fn note_signers(&self, policy: PolicyId, signers: &[Signer]) {
         let mut verified = self.verified.lock();
-        verified.retain(|(known, _)| known != policy);
-        verified.push((policy.clone(), signers.to_vec()));
+        verified.retain(|(known, _)| *known != policy);
+        verified.push((policy, signers.to_vec()));
     }
 }
 

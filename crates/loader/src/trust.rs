@@ -97,6 +97,11 @@ impl Trust {
             .all(|policy| signers.iter().any(|signer| policy.trusts(&known(signer))))
     }
 
+    /// A keyless signer keeps its identity when its root is replaced, so earlier findings hold only under the same of these.
+    pub fn roots(&self) -> Vec<Digest> {
+        self.0.iter().flat_map(Policy::trusted_roots).collect()
+    }
+
     pub fn judge(&self, signers: &[Signer]) -> SignerTrust {
         match (self.is_satisfied_by(signers), signers.is_empty()) {
             (true, true) => SignerTrust::NotVerified,

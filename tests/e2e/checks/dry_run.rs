@@ -128,6 +128,11 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
         refuse(&t, &image, "DryRun"),
         &["Deployment", "not that image"],
     );
+    // The server's first objection, to the defaulted rollingUpdate, is one that relsync mends.
+    t.cluster.apply(deployment("web", "allowed"));
+    let recreating = web + "  strategy: {type: Recreate}\n";
+    let image = t.publish("1.1.1", &[("20-web/web.yaml", &recreating)]);
+    assert_mentions(refuse(&t, &image, "DryRun"), &["not that image"]);
     assert_eq!(
         t.object("ConfigMap", "settings").field("/data/value"),
         "one"
@@ -135,7 +140,7 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
 
     t.object("ValidatingAdmissionPolicyBinding", "$NAME")
         .delete();
-    t.release.wait_completed("1.1.0");
+    t.release.wait_completed("1.1.1");
 }
 
 #[test]

@@ -8,7 +8,8 @@ use relsync_payload::{Object, ObjectId, RELEASE_LABEL, Release};
 use super::bookkeeper::RETRY;
 use crate::ledger::Entry;
 
-/// Repairs wait for the survey, so a kind that cannot be listed is soon given up.
+/// Repairs wait for the survey, so a kind that cannot be listed is soon given up. A teardown has no
+/// repairs, and would orphan that kind's objects.
 const TRIES: u32 = 4;
 
 /// What relsync has applied for the release `name`, among the kinds that `releases` have.
@@ -16,6 +17,7 @@ pub(super) async fn inventory(
     target: &Cluster,
     name: &str,
     releases: &[Arc<Release>],
+    is_teardown: bool,
 ) -> Vec<Entry> {
     let objects = || releases.iter().rev().flat_map(|release| &release.objects);
     let known: BTreeMap<_, _> = objects().map(|object| (&object.id, object)).collect();
@@ -23,9 +25,9 @@ pub(super) async fn inventory(
         .map(|object| ((&object.id.group, &object.id.kind), object))
         .collect();
 
-    let mut entries = Vec::new();
+    let (mut entries, tries) = (Vec::new(), if is_teardown { u32::MAX } else { TRIES });
     for ((group, kind), example) in kinds {
-        for found in applied(target, name, example).await {
+        for found in applied(target, name, example, tries).await {
             let id = |namespace| ObjectId::new(group, kind, namespace, &found.name);
             // A manifest of a kind that was unknown at the time may name no namespace.
             entries.push(
@@ -43,7 +45,7 @@ pub(super) async fn inventory(
 }
 
 /// The release's objects of the same kind as `example`.
-async fn applied(target: &Cluster, name: &str, example: &Object) -> Vec<Meta> {
+async fn applied(target: &Cluster, name: &str, example: &Object, tries: u32) -> Vec<Meta> {
     let list = async || {
         let (id, mut found) = (&example.id, Vec::new());
         let resource = target
@@ -58,10 +60,15 @@ async fn applied(target: &Cluster, name: &str, example: &Object) -> Vec<Meta> {
         found.retain(Meta::is_applied_by_relsync);
         Ok(found)
     };
-    for failures in 1..=TRIES {
+    for failures in 1..=tries {
         match list().await {
             Ok(found) => return found,
-            Err(ApiError::NotServed(_)) => break,
+            Err(
+                ApiError::NotServed(_)
+                | ApiError::Refused {
+                    code: 404 | 405, ..
+                },
+            ) => break,
             Err(error) => {
                 tracing::warn!(kind = %example.id.kind, %error, "cannot look for the release's objects")
             }

@@ -67,23 +67,27 @@ impl Store {
             let address = self.chunk_address(part, &blob, index);
             let mut secret = self.secret(&address, part, "chunk", chunk);
             secret["immutable"] = true.into();
-            match self.cluster.create(&address, &secret).await {
-                Err(error) if error.code() == Some(409) => {}
-                result => {
-                    result?;
-                    continue;
+            // A full quota refuses a create before the server looks for a namesake.
+            let refusal = match self.cluster.create(&address, &secret).await {
+                Ok(_) => continue,
+                Err(error) if error.is_transient() && error.code() != Some(409) => {
+                    return Err(error.into());
                 }
-            }
-            // It is left from an earlier attempt, or it is the damaged chunk that we came to mend.
-            if let Some(live) = self.cluster.get(&address).await? {
-                if live
-                    .secret_data()
-                    .get("chunk")
-                    .is_some_and(|stored| stored == chunk)
+                Err(error) => error,
+            };
+            // It is left from an earlier acceptance, or it is the damaged chunk that we came to mend.
+            match self.cluster.get(&address).await? {
+                Some(live)
+                    if live
+                        .secret_data()
+                        .get("chunk")
+                        .is_some_and(|it| it == chunk) =>
                 {
                     continue;
                 }
-                self.cluster.delete(&address, &live.meta).await?;
+                Some(live) => self.cluster.delete(&address, &live.meta).await?,
+                None if refusal.code() == Some(409) => {}
+                None => return Err(refusal.into()),
             }
             self.cluster.create(&address, &secret).await?;
         }

@@ -180,6 +180,10 @@ impl LoaderRecord {
         &self.releases
     }
 
+    fn blobs(&self) -> Vec<BlobRef> {
+        self.releases.iter().map(|it| it.objects.clone()).collect()
+    }
+
     fn publish(&self, release: Arc<Release>) -> Option<Arc<AcceptedRelease>> {
         let (acceptance, earlier) = self.releases.split_first()?;
         let (acceptance, earlier) = (acceptance.clone(), earlier.to_vec());
@@ -243,7 +247,12 @@ impl Record<LoaderRecord> {
     ) -> Result<Arc<AcceptedRelease>, StoreError> {
         let packing = release.clone();
         let packed = off_thread(move || blob::pack(&packing)).await;
-        let objects = self.store.write_blob(RELEASE_PART, &packed).await?;
+        let objects = self.store.write_blob(RELEASE_PART, &packed).await;
+        if matches!(&objects, Err(StoreError::Api(error)) if !error.is_transient()) {
+            // The chunks that got in would use up the room of a smaller release.
+            self.store.sweep(RELEASE_PART, &record.blobs()).await;
+        }
+        let objects = objects?;
         let is_first = verdict.revision == 1;
         let acceptance = Acceptance {
             version: release.info.version.clone(),
@@ -261,12 +270,7 @@ impl Record<LoaderRecord> {
         *record = next;
 
         if !is_first {
-            let kept: Vec<_> = record
-                .releases
-                .iter()
-                .map(|kept| kept.objects.clone())
-                .collect();
-            self.store.sweep(RELEASE_PART, &kept).await;
+            self.store.sweep(RELEASE_PART, &record.blobs()).await;
         }
         Ok(Arc::new(AcceptedRelease {
             acceptance,

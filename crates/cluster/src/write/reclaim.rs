@@ -55,7 +55,14 @@ fn list_items<'a>(manifest: &Value, live: &'a Value, list: &str) -> Option<Part<
     let mut items = current?.as_array()?.clone();
     let known = items.len();
     let mut replaced = Vec::new();
-    for our in counterpart(manifest, live, &path)?.as_array()? {
+    let ours = counterpart(manifest, live, &path)?.as_array()?;
+    // A lone port needs no name, and is the same one whatever its number has become.
+    if let ([our], [item]) = (&**ours, &mut *items)
+        && our.get("name").or(item.get("name")).is_none()
+    {
+        *item = our.clone();
+    }
+    for our in ours {
         let is_it = |index: &usize| !replaced.contains(index) && is_same_item(our, &items[*index]);
         match (0..known).find(is_it) {
             Some(index) => {

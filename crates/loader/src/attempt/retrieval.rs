@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use relsync_api::LoadStep;
 use relsync_cluster::store::{Shaping, Signer};
-use relsync_source::Reference;
+use relsync_payload::Capabilities;
+use relsync_source::{Digest, Reference};
 
 use super::{Attempt, Loaded, Run, is_same};
 use crate::{
     fetch::{self, Shared},
     render::render,
+    trust::Trust,
 };
 
 /// What earlier attempts got, so that a recheck downloads nothing.
 #[derive(Default)]
 pub(crate) struct Cache {
+    /// The trusted roots under which it was verified.
+    roots: Vec<Digest>,
     download: Option<Download>,
     rendered: Option<(Shaping, Loaded)>,
 }
@@ -28,6 +32,13 @@ struct Download {
 
 impl Run<'_> {
     pub(super) async fn retrieve(&mut self) -> Result<Loaded, String> {
+        let roots = self.attempt.trust.as_ref().map(Trust::roots);
+        if let Some(roots) = roots.ok().filter(|roots| *roots != self.cache.roots) {
+            *self.cache = Cache {
+                roots,
+                ..Cache::default()
+            };
+        }
         let loaded = match self.already_loaded().await {
             Some(loaded) => loaded,
             None => self.load().await?,
@@ -63,6 +74,11 @@ impl Run<'_> {
                 && self.is_reusable(&goal.image, &stored.verdict.signers)
         })?;
         let release = site.store().objects(stored).await.ok()?;
+        // Under the same settings, it would now be rendered with whatever has come into use since.
+        let Capabilities { known, enabled } = &release.info.capabilities;
+        if !(self.attempt.capabilities_in_use & known).is_subset(enabled) {
+            return None;
+        }
         self.end(Ok(format!("took {} from the store", goal.image)));
         Some(Loaded {
             image: goal.image.clone(),
@@ -130,7 +146,8 @@ impl Run<'_> {
             goal,
             ..
         } = self.attempt;
-        let (registry, policy) = (&request.spec.registry, &request.spec.verification);
+        let registry = &request.spec.registry;
+        let policy = (request.spec.verification.clone(), self.cache.roots.clone());
         let version = goal.version.as_deref();
         let join = |image: &Reference| site.options.downloads.join(image, version, registry);
         let download = |image, signers, shared| Download {
@@ -142,7 +159,7 @@ impl Run<'_> {
 
         let shared = join(&goal.image);
         if let Some(signers) = shared
-            .signers(policy)
+            .signers(&policy)
             .filter(|it| self.is_reusable(&goal.image, it))
         {
             self.end(Ok(format!(

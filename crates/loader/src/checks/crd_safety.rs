@@ -149,6 +149,13 @@ async fn inspect(
     reading: Reading,
 ) -> Result<Inspection, String> {
     let query = Query::all(reading.resource.clone(), Detail::Whole);
+    // A manifest says nothing of the fields of a version that a webhook converts it to.
+    let only_version = reading.is_converted.then(|| reading.version.clone());
+    let fits = |manifest: &Object| {
+        only_version
+            .as_ref()
+            .is_none_or(|it| **it == *manifest.version)
+    };
     let (mut inspection, mut token) = (Inspection::new(reading), String::new());
     loop {
         let page = cluster.page(&query, &token).await;
@@ -157,7 +164,9 @@ async fn inspect(
         for live in page.objects {
             let id = inspection.id_of(&live);
             if !delta.removes(&id) {
-                objects.push((live, Rewrite::of(&id, delta)));
+                let rewrite =
+                    Rewrite::of(&id, delta).filter(|_| delta.after(&id).is_some_and(fits));
+                objects.push((live, rewrite));
             }
         }
         inspection = off_thread(move || inspection.add(objects).map(|()| inspection)).await?;

@@ -18,7 +18,9 @@ pub(super) const KEPT_FOR: Duration = Duration::from_mins(1);
 /// The queries come from a graph's publisher, who must not be able to flood Prometheus.
 const GAP: Duration = Duration::from_millis(200);
 const QUERY_DEADLINE: Duration = Duration::from_secs(10);
-/// For all risks of one release. Answers are kept, so the next evaluation gets further.
+/// A query that timed out is left alone for so many evaluations, in which others get its time.
+const SLOW_KEPT: u32 = 5;
+/// For all risks of one release.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// How to reach Prometheus. The files are read for each query, so they may be rotated.
@@ -57,6 +59,7 @@ type Answer = Result<bool, String>;
 pub(crate) struct Risks {
     prometheus: Option<PrometheusOptions>,
     kept_for: Duration,
+    /// Each with the time until which it is used.
     answers: Mutex<HashMap<String, (Instant, Answer)>>,
     /// When the next query may start. Held during one, so that they go one at a time.
     turn: Mutex<Instant>,
@@ -127,20 +130,24 @@ impl Risks {
                 .map_err(|error| error.to_string())
         };
         let answer = timeout(QUERY_DEADLINE, ask).await;
+        let kept_for = self.kept_for * if answer.is_ok() { 1 } else { SLOW_KEPT };
         let answer = answer.unwrap_or_else(|_| {
             Err(format!(
                 "Prometheus did not answer within {QUERY_DEADLINE:?}"
             ))
         });
         let mut answers = self.answers.lock().await;
-        answers.retain(|_, (asked, _)| asked.elapsed() < self.kept_for);
-        answers.insert(query.to_owned(), (Instant::now(), answer.clone()));
+        answers.retain(|_, (until, _)| *until > Instant::now());
+        answers.insert(
+            query.to_owned(),
+            (Instant::now() + kept_for, answer.clone()),
+        );
         answer
     }
 
     async fn kept(&self, query: &str) -> Option<Answer> {
         let answers = self.answers.lock().await;
-        let (asked, answer) = answers.get(query)?;
-        (asked.elapsed() < self.kept_for).then(|| answer.clone())
+        let (until, answer) = answers.get(query)?;
+        (*until > Instant::now()).then(|| answer.clone())
     }
 }

@@ -27,9 +27,12 @@ const SINCE: [(&str, u32); 17] = [
     ("OperatorLifecycleManagerV1", 18),
 ];
 
-/// The names that a ClusterVersion's status can hold.
-pub(super) fn known() -> BTreeSet<&'static str> {
-    SINCE.iter().map(|(name, _)| *name).collect()
+/// The names that a ClusterVersion's status can hold, under the CRD that `version` ships.
+pub(super) fn known(version: Option<&str>) -> BTreeSet<&'static str> {
+    let minor = |version: &str| version.strip_prefix("4.")?.split('.').next()?.parse().ok();
+    let minor = version.map_or(0, |version| minor(version).unwrap_or(u32::MAX));
+    let known = SINCE.iter().filter(|(_, since)| *since <= minor);
+    known.map(|(name, _)| *name).collect()
 }
 
 /// What `spec.capabilities` asks for; none for all that the payload has.

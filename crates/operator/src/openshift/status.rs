@@ -77,7 +77,8 @@ fn write_capabilities(
     let Some(spec) = spec else {
         return before.get("capabilities").cloned().unwrap_or(json!({}));
     };
-    let known = capabilities::known();
+    let completed = status.last_completed().map(|entry| &*entry.version);
+    let known = capabilities::known(completed.or(status.desired.as_ref().map(|it| &*it.version)));
     let in_use = status.capabilities.iter().flat_map(|shown| &shown.enabled);
     let is_enabled = |name: &&&str| {
         (spec.capabilities.as_ref()).is_none_or(|wanted| {
@@ -207,5 +208,15 @@ mod tests {
             (&status.desired, &status.history, &status.progress)
         );
         assert_eq!(write(&back, Some(&spec), &written), written);
+
+        // An older release's CRD refuses a status with capabilities that came later.
+        let mut older = status;
+        older.history[1].version = "4.17.9".into();
+        let names = |status| write(status, Some(&spec), &Value::Null)["capabilities"].to_string();
+        assert!(names(&back).contains("OperatorLifecycleManagerV1"));
+        assert!(
+            names(&older).contains("Ingress")
+                && !names(&older).contains("OperatorLifecycleManagerV1")
+        );
     }
 }

@@ -9,7 +9,7 @@ use crate::Digest;
 use crate::error::excerpt;
 
 const IN_TOTO: &str = "application/vnd.in-toto+json";
-const STRANGER: &str = "was not made with any trusted key";
+pub(super) const STRANGER: &str = "was not made with any trusted key";
 
 /// What cosign signs with, over its versions. A key takes those that fit its algorithm.
 const SCHEMES: [SigningScheme; 8] = [
@@ -84,6 +84,7 @@ pub(super) fn check_simple_signing(
 #[serde(rename_all = "camelCase")]
 struct Bundle {
     dsse_envelope: Option<Envelope>,
+    message_signature: Option<serde::de::IgnoredAny>,
     #[serde(default)]
     verification_material: Material,
 }
@@ -115,6 +116,12 @@ pub(super) fn check_bundle(json: &[u8], digest: Digest, policy: &Policy) -> Verd
         .dsse_envelope
         .filter(|envelope| envelope.payload_type == IN_TOTO)
         .ok_or(Rejection::Attestation)?;
+    // The keyless verifier would check that in place of the envelope, which then nobody has signed.
+    if bundle.message_signature.is_some() {
+        return Err(bad(
+            "is a malformed bundle (it has both an envelope and a message signature)",
+        ));
+    }
     statement::check_in_toto(envelope.payload.as_bytes(), digest)?;
     let [EnvelopeSignature { sig }] = envelope.signatures.as_slice() else {
         return Err(bad(

@@ -13,6 +13,7 @@ use crate::error::excerpt;
 #[derive(Clone)]
 pub(super) struct Identity {
     pub signer: Signer,
+    pub trusted_root: Digest,
     verifier: Arc<Verifier>,
     policy: VerificationPolicy,
 }
@@ -46,6 +47,7 @@ impl Identity {
         };
         Ok(Self {
             signer,
+            trusted_root: Digest::of(trusted_root.as_bytes()),
             verifier: Arc::new(verifier),
             policy,
         })

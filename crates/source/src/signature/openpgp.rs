@@ -5,15 +5,17 @@
 use pgp::composed::{Deserializable, SignedPublicKey, SignedPublicSubKey};
 use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{Signature, SignatureType};
-use pgp::types::{ExpirationDuration, KeyDetails, Tag, Timestamp};
+use pgp::types::{ExpirationDuration, Fingerprint, KeyDetails, Tag, Timestamp};
 
-use super::{Policy, Signer, Verdict, bad, pgp_message, statement};
+use super::{Policy, Signer, Verdict, bad, cosign::STRANGER, pgp_message, statement};
 use crate::Digest;
 
 /// A primary key or a subkey.
 #[derive(Clone)]
 pub(super) struct Key {
     pub signer: Signer,
+    /// The identity of its primary key.
+    primary: String,
     material: Material,
     standing: Standing,
 }
@@ -51,10 +53,11 @@ impl Key {
             let mut add = |fingerprint, material, standing| {
                 let signer = Signer {
                     name: name.to_owned(),
-                    identity: format!("openpgp:{fingerprint:X}"),
+                    identity: identity(fingerprint),
                 };
                 keys.push(Self {
                     signer,
+                    primary: identity(certificate.fingerprint()),
                     material,
                     standing,
                 });
@@ -100,21 +103,22 @@ impl Key {
     }
 }
 
-/// The fault of the key with this identity. An old copy of a key does not undo its revocation.
+fn identity(fingerprint: Fingerprint) -> String {
+    format!("openpgp:{fingerprint:X}")
+}
+
+/// The fault of the key with this identity. No other copy of a key undoes its revocation, not even
+/// for a subkey that the revoked copy lacks.
 pub(super) fn fault(policy: &Policy, identity: &str) -> Option<&'static str> {
-    let copies = || {
-        policy
-            .openpgp_keys
-            .iter()
-            .filter(|key| key.signer.identity == identity)
+    let keys = &policy.openpgp_keys;
+    let copies = keys.iter().filter(|key| key.signer.identity == identity);
+    let Some(best) = copies.min_by_key(|key| key.fault()) else {
+        return Some("is not trusted");
     };
-    match copies()
-        .find(|key| key.standing.revoked)
-        .or_else(|| copies().min_by_key(|key| key.fault()))
-    {
-        Some(key) => key.fault(),
-        None => Some("is not trusted"),
-    }
+    let revokes_it = |key: &&Key| {
+        key.standing.revoked && [identity, &best.primary].contains(&&*key.signer.identity)
+    };
+    keys.iter().find(revokes_it).unwrap_or(best).fault()
 }
 
 fn primary_standing(certificate: &SignedPublicKey) -> Option<Standing> {
@@ -198,7 +202,7 @@ pub(super) fn check(message: &[u8], digest: Digest, policy: &Policy) -> Verdict 
     let (payload, signature) = pgp_message::open(message)?;
     let signed = |key: &&Key| key.made(&signature, payload.data());
     let Some(Key { signer, .. }) = policy.openpgp_keys.iter().find(signed) else {
-        return Err(bad("was not made with any trusted key"));
+        return Err(bad(STRANGER));
     };
     if let Some(fault) = fault(policy, &signer.identity) {
         return Err(bad(format!(

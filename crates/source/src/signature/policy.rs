@@ -149,6 +149,11 @@ impl Policy {
         !self.openpgp_keys.is_empty()
     }
 
+    /// The digest of each keyless identity's trusted root.
+    pub fn trusted_roots(&self) -> impl Iterator<Item = Digest> {
+        self.identities.iter().map(|identity| identity.trusted_root)
+    }
+
     /// Whether a signature by `signer` would still count, under whatever name.
     pub fn trusts(&self, signer: &Signer) -> bool {
         let keys = self.cosign_keys.iter().map(|key| &key.signer);

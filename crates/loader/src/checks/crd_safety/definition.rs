@@ -63,6 +63,8 @@ pub(super) struct Reading {
     pub resource: Resource,
     /// The version that `new` is the schema of.
     pub version: String,
+    /// Whether other versions of the kind may have other fields.
+    pub is_converted: bool,
     pub old: Value,
     pub new: Value,
 }
@@ -132,10 +134,11 @@ impl Definition {
         let served = || self.spec.versions.iter().filter(|version| version.served);
         let plainest = served().find(|version| version.storage).or(served().next());
         let holds_objects = |version: &&Version| version.storage || stored.contains(&&version.name);
+        let is_converted = new.has_webhook();
         for version in new.spec.versions.iter().filter(holds_objects) {
             let itself = self.version(&version.name).filter(|version| version.served);
             // Without a webhook, objects move to a new storage version just as they are.
-            let source = match (new.has_webhook(), version.storage) {
+            let source = match (is_converted, version.storage) {
                 (true, _) => itself,
                 (false, true) => plainest,
                 (false, false) => itself.or(plainest),
@@ -151,6 +154,7 @@ impl Definition {
             if old != new {
                 let api_version = format!("{group}/{}", source.name);
                 comparison.readings.push(Reading {
+                    is_converted,
                     group: group.clone(),
                     resource: Resource::new(
                         &api_version,

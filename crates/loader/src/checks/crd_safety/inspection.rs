@@ -175,6 +175,7 @@ mod tests {
             group: "x.io".into(),
             resource: Resource::new("x.io/v1", "W", "ws", false),
             version: "v1".into(),
+            is_converted: false,
             old: root(old),
             new: root(new),
         });
