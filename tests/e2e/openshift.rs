@@ -41,6 +41,11 @@ fn annotations_templates_and_capabilities_select_and_shape_the_objects() {
             ),
             marked("gated", "release.openshift.io/feature-gate", "Shiny"),
             marked("console", "capability.openshift.io/name", "Console"),
+            marked("flagged", "release.openshift.io/feature-gate", "Shiny,A,B"),
+            (
+                file("50_edge_01"),
+                settings("edge", json!({}), &[]).replace("self-managed-high-availability", "edge"),
+            ),
         ],
     );
     site.cluster.apply(json!({
@@ -78,6 +83,14 @@ fn annotations_templates_and_capabilities_select_and_shape_the_objects() {
     );
     site.start(&image, &[]);
     map(&site, "excluded").wait_exists();
+    assert!(!map(&site, "flagged").exists() && !map(&site, "edge").exists());
+    site.start(&image, &["--feature-set=Default", "--feature-gates=A,B"]);
+    map(&site, "default-set").wait_exists();
+    map(&site, "flagged").wait_exists();
+
+    site.start(&image, &["--profile=edge"]);
+    map(&site, "edge").wait_exists();
+    site.start(&image, &[]);
 
     let odd = site.push(
         "4.20.1",

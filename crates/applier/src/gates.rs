@@ -1,5 +1,8 @@
 //! The order of a rollout: which objects may be written, given how the others stand.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeSet, HashMap},
     ops::Range,
@@ -239,101 +242,5 @@ impl Gates {
 impl Component {
     fn is_healthy(&self) -> bool {
         self.healthy == self.objects.len()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::release;
-    use proptest::prelude::*;
-
-    proptest! {
-        /// Objects get healthy, and relapse, in any order that the gates allow.
-        #[test]
-        fn no_object_is_reached_out_of_turn_and_all_are_in_the_end(
-            files in prop::collection::btree_set((1..4u8, 0..3u8, 0..4u8), 1..20),
-            choices in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize), 0..200),
-        ) {
-            let names: Vec<_> = files.iter().map(|(l, c, n)| format!("0000_{l}0_c{c}_{n}.yaml")).collect();
-            let release = release("1.0.0", &names);
-            let mut gates = Gates::new(release.clone());
-            let (mut reached, mut ever_applied, mut done) = (Vec::new(), Vec::new(), 0);
-            let mut choices = choices.into_iter();
-            while !gates.is_all_healthy() {
-                let started: Vec<_> = reached.iter().map(|&i: &usize| release.objects[i].place.level).collect();
-                for index in gates.advance() {
-                    let place = &release.objects[index].place;
-                    for (other, earlier) in release.objects[..index].iter().map(|o| &o.place).enumerate() {
-                        if earlier.level < place.level && !started.contains(&place.level) {
-                            prop_assert_eq!(gates.standing(other), Standing::Healthy);
-                        } else if (earlier.level, &earlier.component) == (place.level, &place.component) {
-                            prop_assert!(ever_applied.contains(&other));
-                        }
-                    }
-                    prop_assert!(!reached.contains(&index));
-                    reached.push(index);
-                }
-                let (index, standing) = match choices.next() {
-                    Some((pick, n)) => {
-                        use Standing::*;
-                        (*pick.get(&reached), [Refused, Applied, Healthy, Healthy][n])
-                    }
-                    None => {
-                        let open = reached.iter().find(|&&i| gates.standing(i) != Standing::Healthy);
-                        (*open.expect("the rollout is stuck"), Standing::Healthy)
-                    }
-                };
-                gates.set(index, standing);
-                ever_applied.extend((standing >= Standing::Applied).then_some(index));
-                let now: usize = gates.components().iter().map(|component| component.done).sum();
-                prop_assert!(now >= std::mem::replace(&mut done, now));
-            }
-            prop_assert_eq!((reached.len(), done), (names.len(), names.len()));
-        }
-    }
-
-    #[test]
-    fn a_parallel_install_ignores_levels_and_goes_on_past_a_refusal() {
-        let names = ["0000_10_a_1.yaml", "0000_10_a_2.yaml", "0000_20_b_1.yaml"].map(String::from);
-        let mut gates = Gates::new(release("1.0.0", &names));
-        gates.go_parallel();
-        assert_eq!(gates.advance(), [0, 2]);
-        gates.set(0, Standing::Refused);
-        assert_eq!(gates.advance(), [1]);
-    }
-
-    #[test]
-    fn a_parallel_install_begins_with_what_others_wait_for_and_keeps_the_rest_in_order() {
-        let names = ["0000_10_a_1.yaml", "0000_10_a_2.yaml", "0000_10_a_3.yaml"].map(String::from);
-        let mut release = Release::clone(&release("1.0.0", &names));
-        let until = Until::Applied;
-        release.objects[2]
-            .waits
-            .push(relsync_payload::Wait { index: 1, until });
-        let mut gates = Gates::new(Arc::new(release));
-        gates.go_parallel();
-        assert_eq!(gates.advance(), [1, 0]);
-        gates.set(1, Standing::Healthy);
-        assert_eq!(gates.advance(), [0; 0]);
-        gates.set(0, Standing::Healthy);
-        assert_eq!(gates.advance(), [2]);
-    }
-
-    #[test]
-    fn only_a_parallel_install_waits_for_what_a_later_level_brings() {
-        let names = ["0000_10_a_1.yaml", "0000_20_b_1.yaml"].map(String::from);
-        let mut release = Release::clone(&release("1.0.0", &names));
-        let until = Until::AppliedIfParallel;
-        release.objects[0]
-            .waits
-            .push(relsync_payload::Wait { index: 1, until });
-        let release = Arc::new(release);
-        assert_eq!(Gates::new(release.clone()).advance(), [0]);
-        let mut gates = Gates::new(release);
-        gates.go_parallel();
-        assert_eq!(gates.advance(), [1]);
-        gates.set(1, Standing::Applied);
-        assert_eq!(gates.advance(), [0]);
     }
 }
