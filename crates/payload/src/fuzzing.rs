@@ -1,8 +1,9 @@
 //! What the targets in `fuzz/` run. Test builds compile it too, which keeps it from rotting.
 
-use crate::{Files, Limits, Payload, Release, Settings, openshift};
+use crate::{Files, Limits, Patch, Payload, Release, Settings, openshift};
 
 /// Parses and renders a folder. Each file is a line with its path, then its content, then a NUL.
+/// One whose path is `patch` is a patch of every object.
 pub fn manifests(data: &[u8]) {
     let files = data.split(|byte| *byte == 0).filter_map(|file| {
         let (path, content) = file.split_at(file.iter().position(|byte| *byte == b'\n')?);
@@ -23,9 +24,17 @@ pub fn templates(data: &[u8]) {
 }
 
 /// Whatever renders must also come back from the store's JSON as it went in.
-fn load(files: Files) {
+fn load(mut files: Files) {
+    let patch = |text: Vec<u8>| Patch {
+        patch: String::from_utf8_lossy(&text).into_owned(),
+        ..Patch::default()
+    };
+    let settings = Settings {
+        patches: Vec::from_iter(files.remove("patch").map(patch)),
+        ..Settings::default()
+    };
     let rendered = Payload::parse(files, Some("1.2.3"), &Limits::default())
-        .and_then(|payload| payload.render(&Settings::default(), &|_, _| None));
+        .and_then(|payload| payload.render(&settings, &|_, _| None));
     match rendered {
         Ok(rendered) => {
             let stored = serde_json::to_string(&rendered.release).expect("a release is JSON");

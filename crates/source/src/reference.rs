@@ -105,16 +105,16 @@ fn parse(text: &str) -> Result<Reference> {
     {
         return invalid("the registry must be a host name or address, with an optional port");
     }
-    if path.len() > 255 || !path.split('/').all(is_path_component) {
-        return invalid(
-            "the repository must be lowercase letters and digits, joined by . _ - or /",
-        );
-    }
     let repository = if registry == DOCKER_HUB && !path.contains('/') {
         format!("library/{path}")
     } else {
         path.to_owned()
     };
+    if repository.len() > 255 || !path.split('/').all(is_path_component) {
+        return invalid(
+            "the repository must be up to 255 lowercase letters and digits, joined by . _ - or /",
+        );
+    }
     Ok(Reference {
         registry,
         repository,
@@ -247,6 +247,8 @@ mod tests {
             ("r.example/a@sha256:abc", "64 lowercase hex"),
             ("https://r.example/a", "scheme"),
             ("r.example:port/a", "host"),
+            // Too long only with the `library/` that it is printed with.
+            (&"a".repeat(250), "repository"),
         ] {
             let error = written.parse::<Reference>().unwrap_err().to_string();
             assert!(error.contains(cause), "{written}: {error}");
