@@ -1,6 +1,8 @@
-//! Faults that once broke an invariant, each on its own. `cargo xtask chaos` mixes them.
+//! Faults that once broke an invariant or need a particular answer, each on its own.
+//! `cargo xtask chaos` mixes them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Instant;
 
 use relsync_lab::{Asked, Fault, Proxy, http, prelude::*};
 
@@ -137,4 +139,21 @@ fn a_lost_record_does_not_undo_an_update_that_status_has_yet_to_show() {
     t.release.wait_completed("1.1.0");
 
     assert_eq!(t.release.history(), ["1.1.0 Completed", "1.0.0 Completed"]);
+}
+
+#[test]
+fn a_throttled_write_waits_for_as_long_as_the_server_asks() {
+    let mut t = Fixture::stopped(ControlPlane::shared(), "throttled");
+    let ((sender, writes), first) = (mpsc::channel(), OnceLock::new());
+    let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), move |asked| {
+        if !asked.is_write() || !asked.target.contains("/configmaps/") {
+            return None;
+        }
+        let _ = sender.send(Instant::now());
+        first.set(()).ok().map(|()| Fault::Throttle(3))
+    });
+    start_behind(&mut t, &proxy);
+    t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
+    let times = Vec::from_iter(writes.try_iter());
+    assert!(times[1] - times[0] >= Duration::from_secs(3), "{times:?}");
 }

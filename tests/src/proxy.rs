@@ -26,6 +26,8 @@ type Decide = dyn Fn(&Asked) -> Option<Fault> + Send + Sync;
 pub enum Fault {
     /// Answers with this status. The server hears nothing.
     Refuse(u16),
+    /// Answers 429, and asks for a pause of so many seconds.
+    Throttle(u16),
     /// Never answers. The server hears nothing.
     Hang,
     /// Lets the server do it, then closes the connection without an answer.
@@ -146,6 +148,11 @@ async fn serve(request: hyper::Request<Incoming>, shared: Arc<Shared>) -> Result
     let fault = (shared.decide)(&asked);
     match fault {
         Some(Fault::Refuse(code)) => return whole(code, &status(code)),
+        Some(Fault::Throttle(seconds)) => {
+            let mut reply = whole(429, &status(429))?;
+            reply.headers_mut().insert("retry-after", seconds.into());
+            return Ok(reply);
+        }
         Some(Fault::Hang) => std::future::pending().await,
         Some(Fault::Stall(pause)) => sleep(pause).await,
         Some(Fault::Expire(pause)) => {

@@ -65,7 +65,7 @@ impl Weather {
             Fault::Cut(_) => "bodies cut off".into(),
             Fault::LoseReply => "replies to writes lost".into(),
             Fault::LandLate(_) => "writes that landed late".into(),
-            Fault::Stall(_) | Fault::Hang => "stalls".into(),
+            Fault::Stall(_) | Fault::Throttle(_) | Fault::Hang => "stalls".into(),
         };
         let server = if is_registry { "registry" } else { "API" };
         self.tally.add(&format!("{server}: {name}"), 1);
