@@ -52,7 +52,7 @@ pub use node::Node;
 pub use object::Object;
 pub use operator::Operator;
 pub use pki::Certificate;
-pub use process::{Process, free_port, scratch_dir, write_files};
+pub use process::{Process, free_port, memory_kib, scratch_dir, write_files};
 pub use proxy::{Fault, Proxy};
 pub use push::{digest_of, sha256, tar_gz};
 pub use registry::{Registry, RegistryBuilder};

@@ -1,6 +1,5 @@
 //! A `relsync operator` process.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
@@ -162,10 +161,7 @@ impl Operator {
             .as_ref()
             .expect("the operator has been started")
             .pid();
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("read /proc");
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<u64>().ok());
-        kib.expect("a running process has VmHWM") * 1024
+        crate::memory_kib(pid, "VmHWM").expect("a running process has VmHWM") * 1024
     }
 }
 

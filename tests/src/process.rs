@@ -56,6 +56,15 @@ pub(crate) fn spawn(command: &mut Command) -> Child {
     }
 }
 
+/// A size in KiB from a running process's `/proc/PID/status`, such as `VmHWM` or `RssAnon`.
+pub fn memory_kib(pid: u32, field: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    size.trim_end_matches("kB").trim().parse().ok()
+}
+
 /// A new empty folder, removed when this process ends.
 pub fn scratch_dir(label: &str) -> PathBuf {
     static NEXT: AtomicUsize = AtomicUsize::new(0);

@@ -108,6 +108,14 @@ impl Registry {
         Self::builder().start()
     }
 
+    /// Docker's registry if the machine has it, and otherwise one [in memory](RegistryBuilder::in_memory).
+    pub fn start_any() -> Self {
+        match tools::find("docker-registry") {
+            Some(_) => Self::start(),
+            None => Self::builder().in_memory().start(),
+        }
+    }
+
     /// One with options.
     pub fn builder() -> RegistryBuilder {
         RegistryBuilder::default()

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use relsync_lab::tools::{find, relsync_binary, workspace_root};
+use relsync_lab::tools::{relsync_binary, workspace_root};
 use relsync_lab::{
     Client, ControlPlane, Object, Operator, Registry, Release, SignatureFormat, Signer, Value,
     json, relsync,
@@ -42,10 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     say("Starting etcd, kube-apiserver, a registry and the operator, all on loopback");
     let plane = ControlPlane::private();
-    let registry = match find("docker-registry") {
-        Some(_) => Registry::start(),
-        None => Registry::builder().in_memory().start(),
-    };
+    let registry = Registry::start_any();
     let cluster = plane.client();
     plane.install_crds();
     cluster.create_namespace(NAMESPACE);

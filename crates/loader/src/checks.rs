@@ -20,7 +20,8 @@ mod update_path;
 mod upgradeable;
 
 pub(crate) use self::{
-    delta::Delta, finding::each, rewrite::Rewrite, step::Step, summary::summarise,
+    delta::Delta, dry_run::DRY_RUN_TRIES, finding::each, rewrite::Rewrite, step::Step,
+    summary::summarise,
 };
 
 use std::{future::ready, sync::Arc};

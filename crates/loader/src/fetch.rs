@@ -34,7 +34,7 @@ type PolicyId = (Verification, Vec<Digest>);
 #[derive(Default)]
 pub(crate) struct Shared {
     pub parsed: OnceCell<Parsed>,
-    /// Who was found to have signed it, under each policy that has asked.
+    /// Who was found to have signed it, under each policy that has asked. Noted once it is parsed.
     verified: Mutex<Vec<(PolicyId, Vec<Signer>)>>,
 }
 
@@ -43,7 +43,7 @@ impl Shared {
     pub fn signers(&self, policy: &PolicyId) -> Option<Vec<Signer>> {
         let verified = self.verified.lock();
         let (_, signers) = verified.iter().find(|(known, _)| known == policy)?;
-        self.parsed.initialized().then(|| signers.clone())
+        Some(signers.clone())
     }
 
     pub fn note_signers(&self, policy: PolicyId, signers: &[Signer]) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, sync::Arc, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use relsync_lab::{Client, ControlPlane, Operator, Request, Value, json, within};
+use relsync_lab::{Client, ControlPlane, Operator, Request, Value, json, memory_kib, within};
 
 use super::{rivals::Floor, workload::Workload};
 
@@ -99,12 +99,7 @@ fn cpu_seconds(pid: u32) -> Result<f64> {
 
 /// The most memory that a running process has had resident.
 pub fn peak_mib(pid: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))?;
-    let kib: f64 = line.trim_end_matches("kB").trim().parse().ok()?;
-    Some(kib / 1024.0)
+    Some(memory_kib(pid, "VmHWM")? as f64 / 1024.0)
 }
 
 pub fn is_lease(request: &Request) -> bool {

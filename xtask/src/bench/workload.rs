@@ -41,10 +41,7 @@ pub struct Workload {
 impl Publisher {
     fn start() -> Self {
         Self {
-            registry: match tools::find("docker-registry") {
-                Some(_) => Registry::start(),
-                None => Registry::builder().in_memory().start(),
-            },
+            registry: Registry::start_any(),
             signer: Signer::generate(),
         }
     }

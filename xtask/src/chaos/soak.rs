@@ -4,6 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use relsync_lab::memory_kib;
 
 use super::payloads::{SIGNED, UNSIGNED};
 use super::{Theatre, stage::Stage};
@@ -59,19 +60,14 @@ pub fn run(theatre: &Theatre, duration: Duration) -> Result<()> {
 
 fn sample(stage: &mut Stage) -> Result<[u64; 4]> {
     let operator = &mut stage.operators[0];
-    let process = format!("/proc/{}", operator.process().pid());
-    let status = fs::read_to_string(format!("{process}/status"))?;
-    // Pages of code come and go with the page cache, and could hide a leak.
-    let resident = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"));
-    let resident = resident.and_then(|text| text.trim_end_matches("kB").trim().parse().ok());
+    let pid = operator.process().pid();
     Ok([
-        resident.context("the operator's resident memory")?,
+        // Pages of code come and go with the page cache, and could hide a leak.
+        memory_kib(pid, "RssAnon").context("the operator's resident memory")?,
         operator
             .metric("relsync_tasks", &[])
             .context("relsync_tasks")? as u64,
         stage.api.connections() as u64,
-        fs::read_dir(format!("{process}/fd"))?.count() as u64,
+        fs::read_dir(format!("/proc/{pid}/fd"))?.count() as u64,
     ])
 }

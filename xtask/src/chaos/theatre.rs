@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, RwLock};
 
-use relsync_lab::{ControlPlane, Recorder, Registry, Signer, scratch_dir, tools, write_files};
+use relsync_lab::{ControlPlane, Recorder, Registry, Signer, scratch_dir, write_files};
 
 use super::Tally;
 use super::payloads::{self, SIGNED, UNSIGNED};
@@ -24,10 +24,7 @@ impl Theatre {
     pub fn open() -> Self {
         let plane = ControlPlane::builder().flag(Recorder::FLAG).start();
         plane.install_crds();
-        let registry = match tools::find("docker-registry") {
-            Some(_) => Registry::start(),
-            None => Registry::builder().in_memory().start(),
-        };
+        let registry = Registry::start_any();
         let signer = Signer::generate();
         let publish = |version| {
             let dir = scratch_dir("payload");

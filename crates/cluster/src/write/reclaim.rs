@@ -16,8 +16,8 @@ struct Part<'a> {
 
 /// JSON patch operations that put the manifest's own version in place around each refused field.
 ///
-/// A dry run takes their success for the manifest's. So there are none unless they cover every
-/// cause, or an invalid field would go unseen beside a mendable one.
+/// There are none unless they cover every cause. Otherwise the valid part of an invalid manifest
+/// would be written.
 pub(super) fn operations(manifest: &Value, live: &Value, causes: &[Cause]) -> Vec<Value> {
     let mut operations = Vec::new();
     for cause in causes {

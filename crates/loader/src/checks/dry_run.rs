@@ -16,7 +16,7 @@ use super::{
 
 const AT_ONCE: usize = 16;
 /// A tailored write names the version that was read, which a status update may overtake.
-const TRIES: usize = 4;
+pub(crate) const DRY_RUN_TRIES: usize = 4;
 const MOST_SUSPECTS: usize = 8;
 
 /// What became of one object.
@@ -123,7 +123,7 @@ async fn attempt(
             return Ok(Outcome::Untouched);
         }
         match subject.target.apply(write, live.as_ref()).await {
-            Err(WriteError::Api(error)) if error.code() == Some(409) && tries < TRIES => {}
+            Err(WriteError::Api(error)) if error.code() == Some(409) && tries < DRY_RUN_TRIES => {}
             // What a dry run creates is never stored, so it has no resourceVersion.
             result => {
                 let exists = !result?.meta.resource_version.is_empty();

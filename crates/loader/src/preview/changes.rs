@@ -9,12 +9,10 @@ use serde_json::Value;
 use super::redact;
 use crate::{
     Site,
-    checks::{Delta, Rewrite, each},
+    checks::{DRY_RUN_TRIES, Delta, Rewrite, each},
 };
 
 const AT_ONCE: usize = 16;
-/// A tailored write names the version that was read, which a status update may overtake.
-const TRIES: usize = 4;
 
 /// What would happen to one object.
 #[derive(Debug)]
@@ -125,7 +123,7 @@ async fn examine(
             dry_run: true,
         };
         match site.target.apply(write, Some(&live)).await {
-            Err(WriteError::Api(error)) if error.code() == Some(409) && tries < TRIES => {}
+            Err(WriteError::Api(error)) if error.code() == Some(409) && tries < DRY_RUN_TRIES => {}
             result => break (live, result),
         }
     };

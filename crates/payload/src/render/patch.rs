@@ -8,13 +8,11 @@ use super::strategic;
 use crate::{
     Limits, ObjectId, Patch, PatchKind, PatchTarget, Problems, body,
     manifest::{Inspector, LARGEST_OBJECT, Manifest},
-    yaml::Reader,
+    yaml::{DEEPEST, Reader},
 };
 
 /// What all patches together may add to a release. A few copies could otherwise fill memory.
 const MOST_GROWTH: usize = 64 << 20;
-/// As deep as the JSON reader goes. Far deeper, and dropping the object would overflow the stack.
-const DEEPEST: usize = 120;
 
 enum Change {
     Merge(Value),
@@ -158,7 +156,7 @@ fn apply_operations(object: &mut Value, operations: &json_patch::Patch) -> Resul
             PatchOperation::Move(moved) => object.pointer(moved.from.as_str()),
             PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
         };
-        // Repeated copies double an object's size or its depth, so this cannot wait for the end.
+        // Repeated copies double an object's size or its depth, and would overflow the stack before the end.
         if let Some(value) = value {
             handled += value.to_string().len();
             if handled > LARGEST_OBJECT || operation.path().count() + depth(value) > DEEPEST {

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// `serde_json` reads 127 levels, and the store puts a few around each object.
-const DEEPEST: usize = 120;
+pub(crate) const DEEPEST: usize = 120;
 
 /// More warnings than this about one file help nobody.
 const MOST_WARNINGS: usize = 10;
