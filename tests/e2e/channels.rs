@@ -7,12 +7,12 @@ mod windows;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use relsync_lab::StandIn;
+use relsync_lab::MockServer;
 use relsync_lab::prelude::*;
 
 /// A web server with one file on it.
 struct Upstream {
-    server: StandIn,
+    server: MockServer,
     reply: Arc<Mutex<(u16, String)>>,
     reads: Arc<AtomicUsize>,
 }
@@ -22,10 +22,10 @@ impl Upstream {
         let reply = Arc::new(Mutex::new((200, graph.to_string())));
         let reads = Arc::new(AtomicUsize::new(0));
         let (served, counted) = (reply.clone(), reads.clone());
-        let server = StandIn::start(move |_| {
+        let server = MockServer::start(move |_| {
             counted.fetch_add(1, SeqCst);
             let (status, body) = served.lock().unwrap().clone();
-            StandIn::reply(status, body)
+            MockServer::reply(status, body)
         });
         Self {
             server,

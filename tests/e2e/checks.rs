@@ -5,7 +5,7 @@ mod crd_safety;
 mod crd_validator;
 mod dry_run;
 mod gates;
-mod neighbours;
+mod ownership;
 mod plan;
 mod recovery;
 mod versions;

@@ -26,6 +26,7 @@ mod hang;
 pub mod http;
 pub mod image;
 pub mod manifest;
+mod mock_server;
 mod node;
 mod object;
 mod operator;
@@ -36,7 +37,6 @@ mod push;
 mod registry;
 mod release;
 mod signer;
-mod stand_in;
 pub mod tools;
 mod wait;
 mod workload;
@@ -48,6 +48,7 @@ pub use control_plane::{ControlPlane, ControlPlaneBuilder};
 pub use etcd::{Change, Recorder};
 pub use fixture::Fixture;
 pub use hang::HangingServer;
+pub use mock_server::{MockRequest, MockServer};
 pub use node::Node;
 pub use object::Object;
 pub use operator::Operator;
@@ -59,8 +60,7 @@ pub use registry::{Registry, RegistryBuilder};
 pub use release::Release;
 pub use serde_json::{Value, json};
 pub use signer::{SignatureFormat, Signer};
-pub use stand_in::{Asked, StandIn};
-pub use wait::{PATIENCE, Probe, consistently, eventually, within};
+pub use wait::{Probe, TIMEOUT, consistently, eventually, within};
 
 /// What most tests need: `use relsync_lab::prelude::*;`.
 pub mod prelude {

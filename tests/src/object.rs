@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::discovery::items;
 use crate::http::{self, Method, RequestBuilder, Response};
-use crate::{Client, PATIENCE, within};
+use crate::{Client, TIMEOUT, within};
 
 /// A handle on an object that may or may not exist.
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub struct Object {
     pub(crate) client: Client,
     kind: String,
     pub(crate) name: String,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Object {
@@ -25,14 +25,14 @@ impl Object {
             client,
             kind: kind.to_owned(),
             name: name.to_owned(),
-            patience: PATIENCE,
+            timeout: TIMEOUT,
         }
     }
 
     /// The same handle, whose waits give up after `limit`.
     pub fn within(&self, limit: Duration) -> Self {
         Self {
-            patience: limit,
+            timeout: limit,
             ..self.clone()
         }
     }
@@ -167,7 +167,7 @@ impl Object {
     /// Waits until the object exists and satisfies `test`, and returns it.
     #[track_caller]
     pub fn wait(&self, what: &str, mut test: impl FnMut(&Value) -> bool) -> Value {
-        within(self.patience, &format!("{self} {what}"), || {
+        within(self.timeout, &format!("{self} {what}"), || {
             match self.try_get()? {
                 Some(object) if test(&object) => Ok(object),
                 Some(object) => Err(describe(object)),
@@ -205,7 +205,7 @@ impl Object {
     /// Waits until it does not exist.
     #[track_caller]
     pub fn wait_gone(&self) {
-        within(self.patience, &format!("{self} is gone"), || {
+        within(self.timeout, &format!("{self} is gone"), || {
             self.try_get()?
                 .map_or(Ok(()), |object| Err(describe(object)))
         });

@@ -14,12 +14,12 @@ use tokio::net::TcpListener;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
-use crate::Asked;
+use crate::MockRequest;
 use crate::http::{Method, runtime};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Reply = hyper::Response<UnsyncBoxBody<Bytes, Error>>;
-type Decide = dyn Fn(&Asked) -> Option<Fault> + Send + Sync;
+type Decide = dyn Fn(&MockRequest) -> Option<Fault> + Send + Sync;
 
 /// What a [`Proxy`] does to one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +42,7 @@ pub enum Fault {
     Expire(Duration),
 }
 
-impl Asked {
+impl MockRequest {
     /// Whether it is a Kubernetes watch.
     pub fn is_watch(&self) -> bool {
         self.target.contains("watch=true") || self.target.contains("watch=1")
@@ -90,7 +90,7 @@ impl Proxy {
     pub fn start(
         upstream: &str,
         ca_pem: Option<&str>,
-        decide: impl Fn(&Asked) -> Option<Fault> + Send + Sync + 'static,
+        decide: impl Fn(&MockRequest) -> Option<Fault> + Send + Sync + 'static,
     ) -> Self {
         let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0"));
         let listener = listener.expect("listen on loopback");
@@ -144,7 +144,7 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 async fn serve(request: hyper::Request<Incoming>, shared: Arc<Shared>) -> Result<Reply, Error> {
-    let asked = Asked::read(request).await?;
+    let asked = MockRequest::read(request).await?;
     let fault = (shared.decide)(&asked);
     match fault {
         Some(Fault::Refuse(code)) => return whole(code, &status(code)),

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// How long [`eventually`] waits: long enough for a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One look at a condition: a `bool`, an `Option`, or a `Result` whose error says what was seen.
 pub trait Probe {
@@ -40,10 +40,10 @@ impl<T, E: Display> Probe for Result<T, E> {
     }
 }
 
-/// Polls until `probe` succeeds, for at most [`PATIENCE`].
+/// Polls until `probe` succeeds, for at most [`TIMEOUT`].
 #[track_caller]
 pub fn eventually<P: Probe>(what: &str, probe: impl FnMut() -> P) -> P::Found {
-    within(PATIENCE, what, probe)
+    within(TIMEOUT, what, probe)
 }
 
 /// Polls until `probe` succeeds, for at most `limit`.

@@ -117,7 +117,7 @@ impl Demo<'_> {
     fn await_outcome(&self, version: &str, is_final: impl Fn(&Value) -> bool) -> Result<()> {
         let mut completed = false;
         self.release
-            .within(relsync_lab::PATIENCE * 5)
+            .within(relsync_lab::TIMEOUT * 5)
             .wait("has an outcome", |release| {
                 let status = &release["status"];
                 completed = status["history"][0]["version"] == version

@@ -166,12 +166,12 @@ fn prometheus_decides_the_risks_of_a_real_graph() {
 fn queries_carry_the_token_and_are_spaced_out_and_their_answers_kept() {
     let asked = Arc::new(Mutex::new(Vec::new()));
     let log = asked.clone();
-    let prometheus = StandIn::start(move |request| {
+    let prometheus = MockServer::start(move |request| {
         log.lock().unwrap().push((
             std::time::Instant::now(),
             request.headers["authorization"].clone(),
         ));
-        StandIn::reply(
+        MockServer::reply(
             200,
             json!({"data": {"resultType": "scalar", "result": [1.0, "0"]}}).to_string(),
         )

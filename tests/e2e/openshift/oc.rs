@@ -5,16 +5,16 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use relsync_lab::{StandIn, prelude::*};
+use relsync_lab::{MockServer, prelude::*};
 
 use super::site::{Site, settings};
-use crate::openpgp::{Gpg, store};
+use crate::signatures::openpgp::{Gpg, store};
 
 /// A site whose releases trust one OpenPGP key, and name one web server as their store.
 struct Signed {
     site: Site,
     gpg: Gpg,
-    web: StandIn,
+    web: MockServer,
     pages: Arc<Mutex<HashMap<String, Vec<u8>>>>,
 }
 
@@ -25,13 +25,16 @@ impl Signed {
         }
         let pages = Arc::<Mutex<HashMap<String, Vec<u8>>>>::default();
         let served = pages.clone();
-        let web = StandIn::start(move |asked| {
+        let web = MockServer::start(move |request| {
             let page = served
                 .lock()
                 .unwrap()
-                .get(asked.target.split('?').next().unwrap())
+                .get(request.target.split('?').next().unwrap())
                 .cloned();
-            page.map_or_else(|| StandIn::reply(404, ""), |page| StandIn::reply(200, page))
+            page.map_or_else(
+                || MockServer::reply(404, ""),
+                |page| MockServer::reply(200, page),
+            )
         });
         Some(Self {
             site: Site::new(),

@@ -13,7 +13,7 @@ use super::stage::{USER, peak_mib};
 
 const CONNECTIONS: usize = 16;
 /// How long a new CRD may take to be served.
-const CRD_PATIENCE: Duration = Duration::from_secs(10);
+const CRD_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Body<'a> {
     object: &'a Value,
@@ -99,7 +99,7 @@ impl<'a> Floor<'a> {
     fn try_apply(&self, client: &Client) -> Vec<Value> {
         let phases = self.0.iter();
         phases
-            .flat_map(|bodies| send_all(client, bodies, "", CRD_PATIENCE))
+            .flat_map(|bodies| send_all(client, bodies, "", CRD_TIMEOUT))
             .collect()
     }
 }
@@ -109,8 +109,8 @@ pub fn refused(plane: &ControlPlane, objects: &[Value]) -> Vec<Value> {
     Floor::new(objects).try_apply(&plane.client())
 }
 
-/// Returns what was refused. A kind that is not served is tried again until `patience` is over.
-fn send_all(client: &Client, bodies: &[Body], options: &str, patience: Duration) -> Vec<Value> {
+/// Returns what was refused. A kind that is not served is tried again until `timeout` is over.
+fn send_all(client: &Client, bodies: &[Body], options: &str, timeout: Duration) -> Vec<Value> {
     let (next, began) = (AtomicUsize::new(0), Instant::now());
     let is_taken = |body: &Body| loop {
         let request = client
@@ -120,7 +120,7 @@ fn send_all(client: &Client, bodies: &[Body], options: &str, patience: Duration)
             Ok(answer)
                 if answer.status == 404
                     && answer.json()["details"]["name"].is_null()
-                    && began.elapsed() < patience =>
+                    && began.elapsed() < timeout =>
             {
                 thread::sleep(Duration::from_millis(50));
             }

@@ -11,7 +11,7 @@ use super::{rivals::Floor, workload::Workload};
 /// Whoever is measured acts as this user.
 pub const USER: &str = "operator";
 const STORE: &str = "relsync-system";
-const PATIENCE: Duration = Duration::from_mins(15);
+const TIMEOUT: Duration = Duration::from_mins(15);
 
 pub struct Stage {
     pub plane: Arc<ControlPlane>,
@@ -48,7 +48,7 @@ impl Stage {
     /// Waits until the operator has completed so many rollouts in all, and has gone quiet.
     pub fn wait_rollouts(&self, count: usize) -> Result<()> {
         // Asking the API server would take from what is being measured.
-        within(PATIENCE, "the rollouts complete", || {
+        within(TIMEOUT, "the rollouts complete", || {
             let log = self.operator.log();
             let warning = log.lines().rfind(|line| line.contains("Failed detail="));
             assert!(warning.is_none(), "a candidate is refused: {warning:?}");
@@ -67,7 +67,7 @@ impl Stage {
     }
 
     pub fn wait_quiet(&self) {
-        within(PATIENCE, "the operator goes quiet", || {
+        within(TIMEOUT, "the operator goes quiet", || {
             let audit = self.plane.audit(USER);
             sleep(Duration::from_secs(1));
             audit.requests().iter().all(is_lease)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use relsync_lab::{Asked, Fault, json};
+use relsync_lab::{Fault, MockRequest, json};
 
 use super::Tally;
 use super::payloads::{SIGNED, UNSIGNED};
@@ -24,7 +24,7 @@ struct Weather {
 }
 
 impl Weather {
-    fn decide(&mut self, asked: &Asked) -> Option<Fault> {
+    fn decide(&mut self, asked: &MockRequest) -> Option<Fault> {
         let path = asked.target.split('?').next().unwrap_or_default();
         let kind =
             format!("{} {path} {}", asked.method, asked.is_watch()).replace(char::is_numeric, "");

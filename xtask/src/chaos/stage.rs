@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use relsync_lab::manifest::config_map;
 use relsync_lab::{
-    Asked, Change, Client, Fault, Operator, Proxy, Release, Value, json, tools, write_files,
+    Change, Client, Fault, MockRequest, Operator, Proxy, Release, Value, json, tools, write_files,
 };
 
 use super::Theatre;
@@ -44,7 +44,7 @@ impl<'a> Stage<'a> {
     pub fn new(
         theatre: &'a Theatre,
         replicas: usize,
-        decide: impl Fn(&Asked) -> Option<Fault> + Clone + Send + Sync + 'static,
+        decide: impl Fn(&MockRequest) -> Option<Fault> + Clone + Send + Sync + 'static,
     ) -> Self {
         let (plane, _up) = (&theatre.plane, theatre.uptime.read());
         let user = plane.new_operator_user();

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use relsync_lab::{Asked, Fault, eventually};
+use relsync_lab::{Fault, MockRequest, eventually};
 
 use super::{Theatre, stage::Stage};
 
@@ -20,7 +20,7 @@ struct Trap {
 }
 
 impl Trap {
-    fn decide(&mut self, asked: &Asked, fault: Fault) -> Option<Fault> {
+    fn decide(&mut self, asked: &MockRequest, fault: Fault) -> Option<Fault> {
         if self.is_sprung {
             return Some(Fault::Hang);
         }

@@ -2,7 +2,7 @@
 
 use relsync_lab::{Object, manifest::annotated, prelude::*};
 
-use crate::rollout::value_of;
+use super::ordering::value_of;
 
 const COMPONENT: &str = "
 apiVersion: relsync.dev/v1

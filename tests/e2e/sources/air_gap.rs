@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use relsync_lab::prelude::*;
 use relsync_lab::tar_gz;
 
-use crate::signatures::{refused, release, verify};
+use crate::signatures::cosign::{refused, release, verify};
 
 /// A two-platform image whose layers hold `name`. Returns its reference by digest.
 pub fn workload(registry: &Registry, name: &str) -> String {

@@ -14,8 +14,8 @@ use tokio::task::{JoinHandle, JoinSet};
 use crate::http::{self, Method, Response, runtime};
 use crate::{Registry, sha256};
 
-/// A request to a [`StandIn`].
-pub struct Asked {
+/// A request to a [`MockServer`].
+pub struct MockRequest {
     /// Its method.
     pub method: Method,
     /// Its path and query, or the whole URL if it was sent to a proxy.
@@ -26,7 +26,7 @@ pub struct Asked {
     pub body: Vec<u8>,
 }
 
-impl Asked {
+impl MockRequest {
     pub(crate) async fn read(request: hyper::Request<Incoming>) -> hyper::Result<Self> {
         let (head, body) = request.into_parts();
         Ok(Self {
@@ -49,14 +49,14 @@ impl Asked {
 }
 
 /// Answers on loopback, until dropped.
-pub struct StandIn {
+pub struct MockServer {
     host: String,
     task: JoinHandle<()>,
 }
 
-impl StandIn {
+impl MockServer {
     /// Starts answering with `answer`, which may block.
-    pub fn start(answer: impl Fn(Asked) -> Response + Send + Sync + 'static) -> Self {
+    pub fn start(answer: impl Fn(MockRequest) -> Response + Send + Sync + 'static) -> Self {
         let listener = futures::executor::block_on(
             runtime().spawn(tokio::net::TcpListener::bind("127.0.0.1:0")),
         );
@@ -87,9 +87,9 @@ impl StandIn {
             registry.host().to_owned(),
             Mutex::new(HashMap::<String, Vec<Value>>::new()),
         );
-        Self::start(move |asked| {
+        Self::start(move |request| {
             let mut referrers = referrers.lock().expect("the referrers");
-            if let Some((repository, subject)) = asked.target.split_once("/referrers/") {
+            if let Some((repository, subject)) = request.target.split_once("/referrers/") {
                 let key = format!(
                     "{repository}@{}",
                     subject.split('?').next().unwrap_or_default()
@@ -102,10 +102,10 @@ impl StandIn {
                     .insert("content-type", HeaderValue::from_static(media_type));
                 return response;
             }
-            let mut response = asked.forward(&host);
-            let manifest: Value = serde_json::from_slice(&asked.body).unwrap_or_default();
+            let mut response = request.forward(&host);
+            let manifest: Value = serde_json::from_slice(&request.body).unwrap_or_default();
             if let (Some((repository, _)), Some(subject)) = (
-                asked.target.split_once("/manifests/"),
+                request.target.split_once("/manifests/"),
                 manifest["subject"]["digest"].as_str(),
             ) {
                 referrers
@@ -113,8 +113,8 @@ impl StandIn {
                     .or_default()
                     .push(json!({
                         "mediaType": manifest["mediaType"],
-                        "digest": sha256(&asked.body),
-                        "size": asked.body.len(),
+                        "digest": sha256(&request.body),
+                        "size": request.body.len(),
                         "artifactType": manifest["artifactType"],
                         "annotations": manifest["annotations"],
                     }));
@@ -146,7 +146,7 @@ impl StandIn {
     }
 }
 
-impl Drop for StandIn {
+impl Drop for MockServer {
     fn drop(&mut self) {
         self.task.abort();
     }
@@ -154,10 +154,10 @@ impl Drop for StandIn {
 
 async fn serve(
     request: hyper::Request<Incoming>,
-    answer: Arc<impl Fn(Asked) -> Response + Send + Sync + 'static>,
+    answer: Arc<impl Fn(MockRequest) -> Response + Send + Sync + 'static>,
 ) -> Result<hyper::Response<Full<Bytes>>, Box<dyn std::error::Error + Send + Sync>> {
-    let asked = Asked::read(request).await?;
-    let mut answer = tokio::task::spawn_blocking(move || answer(asked)).await?;
+    let request = MockRequest::read(request).await?;
+    let mut answer = tokio::task::spawn_blocking(move || answer(request)).await?;
     answer.headers.remove("transfer-encoding");
     let mut response = hyper::Response::builder()
         .status(answer.status)

@@ -5,7 +5,7 @@ use rcgen::{CertificateParams, CertifiedIssuer, KeyPair, PublicKeyData, SigningK
 use relsync_lab::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::signatures::{referrers_tag, refused, release};
+use crate::signatures::cosign::{referrers_tag, refused, release};
 
 const ISSUER: &str = "https://issuer.example";
 const SUBJECT: &str = "https://ci.example/platform/release.yml";
@@ -246,7 +246,7 @@ fn a_keyless_signature_needs_the_right_issuer_subject_and_root() {
         "cannot be used",
     );
     refused(
-        crate::signatures::verify(&image, &Signer::generate()),
+        crate::signatures::cosign::verify(&image, &Signer::generate()),
         "no keyless identity is trusted",
     );
 }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use relsync_lab::StandIn;
+use relsync_lab::MockServer;
 use relsync_lab::prelude::*;
 
-use crate::signatures::{refused, release, verify};
+use crate::signatures::cosign::{refused, release, verify};
 
 fn signed_release(registry: &Registry) -> (String, Signer) {
     let (image, signer) = (release(registry, "1.0.0"), Signer::generate());
@@ -108,13 +108,12 @@ fn a_registry_behind_a_proxy_is_reached_and_plain_http_must_be_asked_for() {
     let registry = Registry::start();
     let (image, signer) = signed_release(&registry);
     let host = registry.host().to_owned();
-    let proxy =
-        StandIn::start(
-            move |asked| match asked.target.starts_with("http://registry.invalid/") {
-                true => asked.forward(&host),
-                false => StandIn::reply(403, ""),
-            },
-        );
+    let proxy = MockServer::start(move |request| {
+        match request.target.starts_with("http://registry.invalid/") {
+            true => request.forward(&host),
+            false => MockServer::reply(403, ""),
+        }
+    });
     let through_proxy = |image: &str| {
         let names = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
         names

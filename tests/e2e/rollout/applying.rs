@@ -2,8 +2,8 @@
 
 use relsync_lab::{manifest::annotated, prelude::*};
 
-use crate::{
-    adoption::{catch_up, impatient},
+use super::{
+    adoption::{catch_up, without_health_waits},
     pruning::{denial, wait_denied},
 };
 
@@ -14,7 +14,7 @@ fn force(t: &Fixture, image: &str) {
 
 #[test]
 fn an_immutable_change_is_reported_and_recreates_only_what_opted_in() {
-    let t = impatient("immutable");
+    let t = without_health_waits("immutable");
     let claim = |class: &str| {
         format!(
             "---\napiVersion: v1\nkind: PersistentVolumeClaim\nmetadata:\n  name: data\nspec: {{storageClassName: {class}, accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}\n"

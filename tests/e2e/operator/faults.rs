@@ -4,7 +4,7 @@
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Instant;
 
-use relsync_lab::{Asked, Fault, Proxy, http, prelude::*};
+use relsync_lab::{Fault, MockRequest, Proxy, http, prelude::*};
 
 fn start_behind(t: &mut Fixture, proxy: &Proxy) {
     let url = format!("http://{}", proxy.host());
@@ -20,16 +20,16 @@ struct HeldWrite {
 
 impl HeldWrite {
     /// Starts the operator, and holds back its first write for which `matches` is true.
-    fn start(t: &mut Fixture, matches: fn(&Asked) -> bool) -> Self {
+    fn start(t: &mut Fixture, matches: fn(&MockRequest) -> bool) -> Self {
         let request = Arc::new(OnceLock::new());
         let (held, admin) = (request.clone(), t.cluster.clone());
-        let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), move |asked| {
-            if !asked.is_write() || !matches(asked) {
+        let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), move |request| {
+            if !request.is_write() || !matches(request) {
                 return None;
             }
-            let copy = admin.request(asked.method.clone(), &asked.target);
-            let copy = copy.header("content-type", &asked.headers["content-type"]);
-            held.set(copy.body(asked.body.clone()))
+            let copy = admin.request(request.method.clone(), &request.target);
+            let copy = copy.header("content-type", &request.headers["content-type"]);
+            held.set(copy.body(request.body.clone()))
                 .ok()
                 .map(|()| Fault::Refuse(504))
         });
@@ -52,7 +52,9 @@ impl HeldWrite {
 #[test]
 fn an_object_that_a_late_write_brings_back_is_pruned_again() {
     let mut t = Fixture::stopped(ControlPlane::shared(), "late-object");
-    let write = HeldWrite::start(&mut t, |asked| asked.target.contains("/configmaps/dropped"));
+    let write = HeldWrite::start(&mut t, |request| {
+        request.target.contains("/configmaps/dropped")
+    });
     let kept = config_map("kept", "one");
     t.install(
         "1.0.0",
@@ -67,7 +69,7 @@ fn an_object_that_a_late_write_brings_back_is_pruned_again() {
 #[test]
 fn a_late_write_of_status_cannot_turn_history_back() {
     let mut t = Fixture::stopped(ControlPlane::shared(), "late-status");
-    let write = HeldWrite::start(&mut t, |asked| asked.target.contains("/status"));
+    let write = HeldWrite::start(&mut t, |request| request.target.contains("/status"));
     t.install("1.0.0", &[("a.yaml", &config_map("settings", "one"))]);
     t.install("1.1.0", &[("a.yaml", &config_map("settings", "two"))]);
 
@@ -119,8 +121,8 @@ fn a_lost_record_does_not_undo_an_update_that_status_has_yet_to_show() {
     let mut t = Fixture::new("stale-status");
     t.install("1.0.0", &[("a.yaml", &config_map("settings", "one"))]);
     let direct = t.operator.kubeconfig.clone();
-    let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), |asked| {
-        asked
+    let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), |request| {
+        request
             .target
             .contains("/status")
             .then_some(Fault::Refuse(500))
@@ -145,8 +147,8 @@ fn a_lost_record_does_not_undo_an_update_that_status_has_yet_to_show() {
 fn a_throttled_write_waits_for_as_long_as_the_server_asks() {
     let mut t = Fixture::stopped(ControlPlane::shared(), "throttled");
     let ((sender, writes), first) = (mpsc::channel(), OnceLock::new());
-    let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), move |asked| {
-        if !asked.is_write() || !asked.target.contains("/configmaps/") {
+    let proxy = Proxy::start(t.plane.url(), Some(t.plane.ca()), move |request| {
+        if !request.is_write() || !request.target.contains("/configmaps/") {
             return None;
         }
         let _ = sender.send(Instant::now());

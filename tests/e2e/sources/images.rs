@@ -112,6 +112,8 @@ fn other_tools_read_our_layouts_and_we_read_theirs() {
     )
     .dir(&dir)
     .ok();
-    crate::signatures::verify("theirs", &signer).dir(&dir).ok();
+    crate::signatures::cosign::verify("theirs", &signer)
+        .dir(&dir)
+        .ok();
     assert_eq!(rendered(dir.join("theirs").to_str().unwrap()), ["settings"]);
 }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::PathBuf;
 
-use relsync_lab::StandIn;
+use relsync_lab::MockServer;
 use relsync_lab::prelude::*;
 
-use crate::signatures::{refused, release};
+use crate::signatures::cosign::{refused, release};
 
 /// A GnuPG home with one key, made in 2020.
 pub struct Gpg {
@@ -127,16 +127,16 @@ impl Drop for Gpg {
 }
 
 /// A signature store with these signatures of `image`.
-pub fn store(image: &str, signatures: Vec<Vec<u8>>) -> StandIn {
+pub fn store(image: &str, signatures: Vec<Vec<u8>>) -> MockServer {
     let prefix = format!("/{}/signature-", digest_of(image).replace(':', "="));
-    StandIn::start(move |asked| {
-        let number = asked
+    MockServer::start(move |request| {
+        let number = request
             .target
             .strip_prefix(&prefix)
             .and_then(|number| number.parse::<usize>().ok());
         match number.and_then(|number| signatures.get(number - 1)) {
-            Some(signature) => StandIn::reply(200, signature.clone()),
-            None => StandIn::reply(404, ""),
+            Some(signature) => MockServer::reply(200, signature.clone()),
+            None => MockServer::reply(404, ""),
         }
     })
 }
@@ -175,7 +175,7 @@ fn a_stores_signature_is_found_past_bad_ones_and_travels_with_a_mirror() {
 
     refused(verify(&other, &good.url()), "no signature found");
     refused(verify(&image, &bad.url()), "bad signature");
-    let broken = StandIn::start(|_| StandIn::reply(418, ""));
+    let broken = MockServer::start(|_| MockServer::reply(418, ""));
     refused(
         verify(&image, &broken.url()),
         "cannot look up the signatures",

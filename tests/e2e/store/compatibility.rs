@@ -24,7 +24,7 @@ fn a_cluster_release_with_every_field_is_stored_whole_and_understood() {
     let t = Fixture::new("every-field");
     let stored = t
         .cluster
-        .apply(t.expand(include_str!("../fixtures/every-field.yaml")))
+        .apply(t.expand(include_str!("../../fixtures/every-field.yaml")))
         .remove(0);
     let definition = t.object("CustomResourceDefinition", "clusterreleases.relsync.dev");
     let schema = definition.field("/spec/versions/0/schema/openAPIV3Schema/properties/spec");
@@ -45,8 +45,9 @@ fn a_store_of_format_1_is_rolled_out_and_back_with_no_registry() {
     let t = Fixture::new("format");
     t.cluster.create_namespace("format-1");
     let store = t.cluster.in_namespace(&t.operator_namespace);
-    store.apply(include_str!("../fixtures/format-1/store.yaml"));
-    let spec: Value = serde_json::from_str(include_str!("../fixtures/format-1/spec.json")).unwrap();
+    store.apply(include_str!("../../fixtures/format-1/store.yaml"));
+    let spec: Value =
+        serde_json::from_str(include_str!("../../fixtures/format-1/spec.json")).unwrap();
     let release = Release::new(&t.cluster, "format-1", json!({"test": t.name}), spec);
     release.set(json!({}));
 

@@ -3,8 +3,8 @@
 use relsync_lab::{Node, prelude::*};
 
 const PAGES: [&str; 2] = [
-    include_str!("../../README.md"),
-    include_str!("../../docs/getting-started.md"),
+    include_str!("../../../README.md"),
+    include_str!("../../../docs/getting-started.md"),
 ];
 
 /// Each `$ command` of the `console` blocks, followed by a comparison with any output shown for it.

@@ -2,11 +2,11 @@
 
 use relsync_lab::prelude::*;
 
-use crate::adoption::{catch_up, impatient};
+use crate::rollout::adoption::{catch_up, without_health_waits};
 
 #[test]
 fn edits_that_an_apply_alone_cannot_undo_or_a_field_set_does_not_show_are_repaired() {
-    let t = impatient("awkward");
+    let t = without_health_waits("awkward");
     let files = deployment("web", "web:1")
         + "        env: [{name: A, value: a}, {name: B, value: $(A)}]\n"
         + "        ports: [{name: http, containerPort: 80}]\n"

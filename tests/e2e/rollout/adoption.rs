@@ -5,7 +5,7 @@ use relsync_lab::{Object, prelude::*};
 const ENV: &str = "/spec/template/spec/containers/0/env";
 
 /// A fixture in which nothing has to play the workload controllers.
-pub fn impatient(label: &str) -> Fixture {
+pub fn without_health_waits(label: &str) -> Fixture {
     let t = Fixture::new(label);
     t.release.set(json!({"rollout": {"waitForHealth": false}}));
     t
@@ -43,7 +43,7 @@ fn a_key_dropped_from_string_data_is_gone() {
 
 #[test]
 fn adoption_takes_over_what_kubectl_and_helm_installed() {
-    let t = impatient("adopt");
+    let t = without_health_waits("adopt");
     let with_env =
         |name: &str, env: &str| deployment(name, "web:1") + &format!("        env: {env}\n");
     let both = "[{name: P, value: p}, {name: Q, value: q}]";
@@ -88,7 +88,7 @@ fn adoption_takes_over_what_kubectl_and_helm_installed() {
 
 #[test]
 fn an_adopted_claim_keeps_its_volume() {
-    let t = impatient("claim");
+    let t = without_health_waits("claim");
     let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
     t.kubectl(&["apply", "-f", "-"])
         .stdin(&format!("---\n{claim}"))
@@ -112,7 +112,7 @@ fn scale(object: &Object, manager: &str, replicas: u32) {
 
 #[test]
 fn an_autoscaler_has_the_last_word_on_replicas_and_kubectl_does_not() {
-    let t = impatient("hpa");
+    let t = without_health_waits("hpa");
     let with_replicas = |name: &str, image: &str| deployment(name, image) + "  replicas: 2\n";
     let [scaled, released] = ["scaled", "released"].map(|name| t.object("Deployment", name));
     t.install(
@@ -158,7 +158,7 @@ fn an_autoscaler_has_the_last_word_on_replicas_and_kubectl_does_not() {
 
 #[test]
 fn normalised_and_defaulted_values_are_converged_across_status_changes_and_restarts() {
-    let mut t = impatient("converged");
+    let mut t = without_health_waits("converged");
     let schema = "{type: object, properties: {spec: {type: object, properties: {size: {type: integer, default: 3}}}}}";
     let definition = crd("$NAME.example", "Widget").replace(
         "{type: object, x-kubernetes-preserve-unknown-fields: true}",
@@ -222,7 +222,7 @@ rules: []
 
 #[test]
 fn an_injected_ca_bundle_stays_with_its_webhook_and_goes_with_it() {
-    let t = impatient("ca-bundle");
+    let t = without_health_waits("ca-bundle");
     let webhook = |path: &str| {
         format!(
             "  conversion:\n    strategy: Webhook\n    webhook:\n      conversionReviewVersions: [v1]\n      clientConfig: {{caBundle: '', service: {{namespace: $NAME, name: hook, path: {path}}}}}\n"
@@ -253,7 +253,7 @@ fn an_injected_ca_bundle_stays_with_its_webhook_and_goes_with_it() {
 
 #[test]
 fn a_defaulted_rolling_update_does_not_block_the_recreate_strategy() {
-    let t = impatient("strategy");
+    let t = without_health_waits("strategy");
     t.install("1.0.0", &[("d.yaml", &deployment("web", "web:1"))]);
     let (web, uid) = (
         t.object("Deployment", "web"),
@@ -274,7 +274,7 @@ fn a_defaulted_rolling_update_does_not_block_the_recreate_strategy() {
 
 #[test]
 fn a_resource_still_applies_after_the_version_in_its_managed_fields_is_removed() {
-    let t = impatient("versions");
+    let t = without_health_waits("versions");
     let publish = |release, versions: &[&str], size: u32| {
         let (stored, schema) = (
             versions[0],

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use relsync_lab::prelude::*;
 use relsync_lab::{Certificate, tar_gz};
 
-use crate::openpgp::{Gpg, store};
+use crate::signatures::openpgp::{Gpg, store};
 
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 const MIB: u64 = 1 << 20;
@@ -310,10 +310,10 @@ fn a_mirrored_release_installs_with_its_first_registry_stopped() {
         Registry::start(),
         scratch_dir("usb"),
     );
-    let workload = crate::air_gap::workload(&t.registry, "team/web");
+    let workload = super::air_gap::workload(&t.registry, "team/web");
     let image = t
         .registry
-        .build("platform", "1.0.0", &crate::air_gap::folder(&[&workload]));
+        .build("platform", "1.0.0", &super::air_gap::folder(&[&workload]));
     t.signer
         .cosign(&t.registry, &image, SignatureFormat::Bundle);
     relsync(&["mirror", &image, "--out"]).arg(&usb).ok();

@@ -4,7 +4,7 @@ use relsync_lab::manifest::annotated;
 use relsync_lab::prelude::*;
 use relsync_lab::{Client, Node, Release, http};
 
-use crate::install::kustomize_overlay;
+use crate::cli::install::kustomize_overlay;
 
 const OPERATORS: &str = "app.kubernetes.io/name=relsync";
 

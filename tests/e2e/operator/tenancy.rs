@@ -2,7 +2,7 @@
 
 use relsync_lab::prelude::*;
 
-use crate::adoption::catch_up;
+use crate::rollout::adoption::catch_up;
 
 #[test]
 fn a_hundred_hanging_registries_and_a_huge_rollout_delay_no_other_release() {

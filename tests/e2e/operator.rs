@@ -1,0 +1,8 @@
+//! The operator process: leader election, tenancy, monitoring and running as a Pod.
+
+mod failover;
+mod faults;
+mod monitoring;
+mod node;
+mod request_counts;
+mod tenancy;
