@@ -202,7 +202,7 @@ fn a_repositorys_tags_make_a_channel() {
     wait_available(&t, &["1.1.0", "1.0.5"]);
 
     ask_for_version(&t, "1.0.5");
-    t.release.wait_refused("VerifyPayloadVersion");
+    t.release.wait_rejected("VerifyPayloadVersion");
     t.relsync(&["update", &t.name, "--to-latest", "--wait"])
         .ok();
     assert_eq!(

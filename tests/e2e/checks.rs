@@ -38,7 +38,7 @@ fn named<'a>(checks: &'a Value, name: &str) -> &'a Value {
 /// Waits until `check`, and no other, refuses the candidate with `result`. Returns its message.
 #[track_caller]
 fn refusal(release: &Release, check: &str, result: &str) -> String {
-    let summary = release.wait_refused("PreconditionChecks");
+    let summary = release.wait_rejected("PreconditionChecks");
     assert!(summary.contains(check), "{summary}");
     let checks = release.field("/status/candidate/checks");
     let refusing: Vec<_> = (checks.as_array().unwrap().iter())

@@ -73,9 +73,9 @@ fn the_accepted_release_is_repaired_whatever_is_wrong_with_the_candidate() {
         if cause.starts_with("timed out") {
             t.release.wait_condition("ReleaseAccepted", "Unknown");
             assert_repairs(&t, "one");
-            t.release.wait_refused(reason);
+            t.release.wait_rejected(reason);
         } else {
-            t.release.wait_refused(reason);
+            t.release.wait_rejected(reason);
             assert_repairs(&t, "one");
         }
         let message = t.release.wait_message("ReleaseAccepted", "False", cause);
@@ -146,7 +146,7 @@ fn a_refused_candidate_is_accepted_once_it_is_signed_and_never_flaps_until_then(
     t.install("1.0.0", &[("app.yaml", &files("one"))]);
     let v2 = t.publish_unsigned("1.1.0", &[("app.yaml", &files("two"))]);
     t.release.request(&v2);
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
     let (refused, audit) = (t.release.condition("ReleaseAccepted"), t.audit());
 
     let wait_for_attempts = |t: &Fixture, count| {
@@ -194,7 +194,7 @@ fn a_restart_needs_no_registry_and_wiped_status_comes_back() {
     t.install("1.1.0", &[("app.yaml", &files("one"))]);
     t.release
         .request(&t.publish_unsigned("1.2.0", &[("app.yaml", &files("two"))]));
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
     let before = t.release.status();
     let wipe = |t: &Fixture| {
         t.release
@@ -215,7 +215,7 @@ fn a_restart_needs_no_registry_and_wiped_status_comes_back() {
         t.object("ConfigMap", name).wait_for("/data/value", "one");
     }
     assert_repairs(&t, "one");
-    t.release.wait_refused("RetrievePayload");
+    t.release.wait_rejected("RetrievePayload");
     let after = t.release.status();
     assert_eq!(
         (&after["desired"], &after["history"]),
@@ -262,7 +262,7 @@ fn with_no_trusted_signer_nothing_is_accepted_unless_that_is_asked_for() {
         .request_with(&v1, json!({"verification": {"keys": null}}));
     assert!(
         t.release
-            .wait_refused("VerifyPayload")
+            .wait_rejected("VerifyPayload")
             .contains("spec.verification.keys")
     );
     assert!(!t.object("ConfigMap", "edited").exists());

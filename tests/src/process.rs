@@ -14,14 +14,14 @@ use crate::wait::eventually;
 
 /// Cleans up after this process even when it is killed: statics are never dropped, but the kernel
 /// always closes the pipe that the watchdog reads.
-struct Janitor {
+struct Reaper {
     /// Leads the process group that every child joins.
     leader: Child,
     _watchdog: Child,
     root: PathBuf,
 }
 
-static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
+static REAPER: LazyLock<Reaper> = LazyLock::new(|| {
     let root = tempfile::Builder::new().prefix("relsync-lab-").tempdir();
     let root = root.expect("create a temporary folder").keep();
     let detached = |command: &mut Command| {
@@ -37,7 +37,7 @@ static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
             .args(["-c", script, "sh", &group])
             .arg(&root),
     );
-    Janitor {
+    Reaper {
         leader,
         _watchdog,
         root,
@@ -48,7 +48,7 @@ static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
 #[track_caller]
 pub(crate) fn spawn(command: &mut Command) -> Child {
     match command
-        .process_group(JANITOR.leader.id().cast_signed())
+        .process_group(REAPER.leader.id().cast_signed())
         .spawn()
     {
         Ok(child) => child,
@@ -69,7 +69,7 @@ pub fn memory_kib(pid: u32, field: &str) -> Option<u64> {
 pub fn scratch_dir(label: &str) -> PathBuf {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     let number = NEXT.fetch_add(1, Ordering::Relaxed);
-    let dir = JANITOR.root.join(format!("{label}-{number}"));
+    let dir = REAPER.root.join(format!("{label}-{number}"));
     fs::create_dir_all(&dir).expect("create a scratch folder");
     dir
 }

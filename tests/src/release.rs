@@ -111,7 +111,7 @@ impl Release {
 
     /// Waits until the candidate is refused at this step. Returns the message.
     #[track_caller]
-    pub fn wait_refused(&self, reason: &str) -> String {
+    pub fn wait_rejected(&self, reason: &str) -> String {
         self.wait_reason("ReleaseAccepted", "False", reason)
     }
 

@@ -1,10 +1,10 @@
 //! `cargo xtask bench`: the figures of docs/performance.md.
 
+mod baselines;
 mod figures;
 mod install;
-mod rivals;
-mod stage;
-mod upkeep;
+mod steady_state;
+mod testbed;
 mod workload;
 
 use std::{env, time::Duration};
@@ -43,11 +43,11 @@ enum Case {
     /// As small, with 50,000 objects
     Large,
     /// Update, restart and repair a release of 5,000 objects
-    Upkeep,
+    SteadyState,
     /// Watch the operator when nothing happens
     Rest,
     /// Install 1,000 releases of four objects each
-    Fleet,
+    ManyReleases,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -78,19 +78,21 @@ pub fn run(args: &Args) -> Result<()> {
                 Some(workload) => workload,
                 None => continue,
             },
-            Case::Small | Case::Upkeep | Case::Rest => {
+            Case::Small | Case::SteadyState | Case::Rest => {
                 Workload::small(5_000, Namespaces::Existing)?
             }
             Case::SmallFresh => Workload::small(5_000, Namespaces::Shipped)?,
             Case::Large => Workload::small(50_000, Namespaces::Existing)?,
-            Case::Fleet => Workload::fleet()?,
+            Case::ManyReleases => Workload::many_releases()?,
         };
         for _ in 0..args.runs {
-            let mut sheet = figures.sheet(case);
+            let mut results = figures.of_case(case);
             match case {
-                Case::Upkeep => upkeep::changes(&workload, &mut sheet)?,
-                Case::Rest => upkeep::rest(&workload, Duration::from_secs(args.rest), &mut sheet)?,
-                _ => install::compare(case, &workload, &tools, &mut sheet)?,
+                Case::SteadyState => steady_state::changes(&workload, &mut results)?,
+                Case::Rest => {
+                    steady_state::rest(&workload, Duration::from_secs(args.rest), &mut results)?
+                }
+                _ => install::compare(case, &workload, &tools, &mut results)?,
             }
         }
     }

@@ -3,10 +3,10 @@
 mod check;
 mod mix;
 mod payloads;
+mod run;
+mod shared_lab;
 mod soak;
-mod stage;
 mod sweep;
-mod theatre;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::{shell, tools};
-use theatre::Theatre;
+use shared_lab::SharedLab;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,41 +63,38 @@ pub fn quick() -> Result<()> {
 pub fn run(args: &Args) -> Result<()> {
     tools::provide(&["etcd", "kube-apiserver", "cosign", "crane"])?;
     shell::build_relsync()?;
-    let (theatre, start) = (Theatre::open(), Instant::now());
+    let (lab, start) = (SharedLab::start(), Instant::now());
     let wants = |part| args.part.is_none_or(|only| only == part);
     if args.part == Some(Part::Soak) {
-        soak::run(&theatre, Duration::from_mins(args.minutes))?;
+        soak::run(&lab, Duration::from_mins(args.minutes))?;
     }
     if wants(Part::Kills) {
         // Each round kills before one write, then after it. The last finds no such write.
         let writes = (1..).step_by(usize::try_from(args.every)?);
-        side_by_side(args.jobs, writes, |write| sweep::run(&theatre, write));
+        in_parallel(args.jobs, writes, |write| sweep::run(&lab, write));
     }
     if wants(Part::Mixes) {
         let first = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
-        side_by_side(
+        in_parallel(
             args.jobs,
             (first..).take(usize::try_from(args.mixes)?),
             |seed| {
-                mix::run(&theatre, seed);
+                mix::run(&lab, seed);
                 true
             },
         );
     }
     println!("\nIn {} s:", start.elapsed().as_secs());
-    let counts = theatre.tally.0.lock().expect("the tally");
+    let counts = lab.counters.0.lock().expect("the counters");
     for (what, count) in counts.iter() {
         println!("{count:>8}  {what}");
     }
-    ensure!(
-        !counts.contains_key(stage::FAILED),
-        "an invariant was broken"
-    );
+    ensure!(!counts.contains_key(run::FAILED), "an invariant was broken");
     Ok(())
 }
 
 /// Works through `items` on several threads, each of which stops once `work` returns false.
-fn side_by_side(
+fn in_parallel(
     jobs: u64,
     items: impl Iterator<Item = u64> + Send,
     work: impl Fn(u64) -> bool + Sync,
@@ -113,14 +110,14 @@ fn side_by_side(
 
 /// How often each thing happened, over all runs.
 #[derive(Default)]
-struct Tally(Mutex<BTreeMap<String, usize>>);
+struct Counters(Mutex<BTreeMap<String, usize>>);
 
-impl Tally {
+impl Counters {
     fn add(&self, what: &str, count: usize) {
         *self
             .0
             .lock()
-            .expect("the tally")
+            .expect("the counters")
             .entry(what.to_owned())
             .or_default() += count;
     }

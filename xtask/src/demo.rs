@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
         signer,
         release,
     };
-    let outcome = demo.narrate(payload, &victim(&cluster, &rendered)?);
+    let outcome = demo.narrate(payload, &object_to_delete(&cluster, &rendered)?);
 
     if args.keep {
         if let Err(error) = outcome {
@@ -78,7 +78,7 @@ struct Demo<'a> {
 }
 
 impl Demo<'_> {
-    fn narrate(&self, payload: &Path, victim: &Object) -> Result<()> {
+    fn narrate(&self, payload: &Path, object_to_delete: &Object) -> Result<()> {
         say("Building 1.0.0, signing it with cosign, and asking for it");
         let first = self.registry.build(NAME, "1.0.0", payload);
         self.signer
@@ -89,16 +89,16 @@ impl Demo<'_> {
         say("Asking for 1.1.0, which nobody has signed");
         let second = self.registry.build(NAME, "1.1.0", payload);
         self.release.request(&second);
-        self.release.wait_refused("VerifyPayload");
+        self.release.wait_rejected("VerifyPayload");
         self.show_status();
 
         say(&format!(
-            "Deleting {victim} while the update stands refused"
+            "Deleting {object_to_delete} while the update is rejected"
         ));
-        let uid = victim.uid();
+        let uid = object_to_delete.uid();
         let start = Instant::now();
-        victim.delete();
-        victim.wait("is back", |object| object["metadata"]["uid"] != uid);
+        object_to_delete.delete();
+        object_to_delete.wait("is back", |object| object["metadata"]["uid"] != uid);
         println!(
             "It was back after {} ms: 1.0.0 is still kept in place.",
             start.elapsed().as_millis()
@@ -109,7 +109,7 @@ impl Demo<'_> {
             .cosign(&self.registry, &second, SignatureFormat::Bundle);
         self.await_outcome("1.1.0", |reason| reason != "VerifyPayload")?;
 
-        say("The refused update never interrupted the accepted release");
+        say("The rejected update never interrupted the accepted release");
         Ok(())
     }
 
@@ -169,7 +169,7 @@ impl Demo<'_> {
 }
 
 /// An object to delete: a Deployment for effect, else one that no finalizer or opt-out holds up.
-fn victim(cluster: &Client, rendered: &Value) -> Result<Object> {
+fn object_to_delete(cluster: &Client, rendered: &Value) -> Result<Object> {
     let objects = rendered["items"]
         .as_array()
         .context("`relsync render` printed no List")?;

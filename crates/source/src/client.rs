@@ -5,10 +5,10 @@ use std::{fmt, sync::Arc};
 use crate::error::{ErrorKind, Result};
 use crate::http::Http;
 use crate::image::first_success;
+use crate::image_store::ImageStore;
 use crate::layout::Layout;
 use crate::manifest::Manifest;
 use crate::registry::{Access, Repository, Session};
-use crate::store::Store;
 use crate::{
     Contents, Image, Limits, Location, PackedImage, Policy, Reference, RegistryOptions,
     VerifiedImage,
@@ -41,7 +41,7 @@ impl Client {
         stores[..=position].rotate_right(1);
         let origin = match (&location, &stores[0]) {
             (Location::Registry(reference), _) => Some(reference.clone()),
-            (_, Store::Layout(layout)) => layout.origin(manifest.digest).await?,
+            (_, ImageStore::Layout(layout)) => layout.origin(manifest.digest).await?,
             _ => None,
         };
         Ok(Image {
@@ -97,8 +97,8 @@ impl Client {
         let stores = self.sources(&repository.into())?;
         let listed = first_success(&stores, |store| async move {
             match store {
-                Store::Registry(repository) => repository.tags().await,
-                Store::Layout(_) => {
+                ImageStore::Registry(repository) => repository.tags().await,
+                ImageStore::Layout(_) => {
                     Err(ErrorKind::Invalid.because("only a registry's tags can be listed"))
                 }
             }
@@ -110,14 +110,14 @@ impl Client {
         &self.session.http
     }
 
-    pub(crate) fn store(&self, location: &Location, access: Access) -> Store {
+    pub(crate) fn store(&self, location: &Location, access: Access) -> ImageStore {
         match location {
-            Location::Registry(name) => Store::Registry(Repository {
+            Location::Registry(name) => ImageStore::Registry(Repository {
                 session: self.session.clone(),
                 name: name.clone(),
                 access,
             }),
-            Location::Layout(path) => Store::Layout(Layout {
+            Location::Layout(path) => ImageStore::Layout(Layout {
                 dir: path.dir.clone(),
                 repository: path.repository.clone(),
                 limits: self.http().limits,
@@ -126,7 +126,7 @@ impl Client {
     }
 
     /// The mirrors of `location` in order, then the location itself.
-    fn sources(&self, location: &Location) -> Result<Vec<Store>> {
+    fn sources(&self, location: &Location) -> Result<Vec<ImageStore>> {
         let mut stores = Vec::new();
         if let Location::Registry(reference) = location {
             for mirror in &self.session.options.mirrors {
@@ -142,10 +142,10 @@ impl Client {
     }
 }
 
-async fn manifest_at(store: &Store, location: &Location) -> Result<Manifest> {
+async fn manifest_at(store: &ImageStore, location: &Location) -> Result<Manifest> {
     match (location.digest(), location.tag(), store) {
         (Some(digest), ..) => store.manifest(digest).await,
-        (None, None, Store::Layout(layout)) if layout.repository.is_none() => {
+        (None, None, ImageStore::Layout(layout)) if layout.repository.is_none() => {
             store.manifest(layout.only_release().await?).await
         }
         (None, tag, _) => {

@@ -9,14 +9,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::image_store::ImageStore;
 use crate::manifest::{Descriptor, Manifest, OCI_MANIFEST};
 use crate::registry::Access;
 use crate::signature::OPENPGP_MEDIA_TYPE;
-use crate::store::Store;
-use crate::unpack::DEEPEST_INDEX;
+use crate::unpack::MAX_INDEX_DEPTH;
 use crate::{Client, Digest, Image, Location, Policy};
 
-const BLOBS_AT_ONCE: usize = 3;
+const CONCURRENT_BLOBS: usize = 3;
 
 /// A step of [`Client::copy`], in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Progress {
 
 struct Transfer<'a> {
     image: &'a Image,
-    target: Store,
+    target: ImageStore,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -112,7 +112,7 @@ impl Transfer<'_> {
     /// Everything that `manifest` points to, which a registry wants before the manifest itself.
     fn parts<'a>(&'a self, manifest: &'a Manifest, depth: usize) -> BoxFuture<'a, Result<()>> {
         async move {
-            if depth > DEEPEST_INDEX {
+            if depth > MAX_INDEX_DEPTH {
                 return Err(ErrorKind::Content.because("the image's indexes are nested too deeply"));
             }
             for entry in &manifest.fields.manifests {
@@ -132,7 +132,7 @@ impl Transfer<'_> {
                 }
             }
             stream::iter(copies)
-                .buffer_unordered(BLOBS_AT_ONCE)
+                .buffer_unordered(CONCURRENT_BLOBS)
                 .try_collect()
                 .await
         }

@@ -70,13 +70,13 @@ impl Error {
 
 /// Text from outside, made fit for a message: short, and with no control characters.
 pub(crate) fn excerpt(text: impl Display) -> String {
-    const LONGEST: usize = 240;
+    const MAX_CHARS: usize = 240;
     let text = text.to_string();
     let mut chars = text
         .trim()
         .chars()
         .map(|c| if c.is_control() { ' ' } else { c });
-    let mut short: String = chars.by_ref().take(LONGEST).collect();
+    let mut short: String = chars.by_ref().take(MAX_CHARS).collect();
     if chars.next().is_some() {
         short.push('…');
     }

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use crate::error::{Error, Result};
+use crate::image_store::ImageStore;
 use crate::manifest::Manifest;
-use crate::store::Store;
 use crate::{Digest, Location, Reference, Signer};
 
 /// An image whose manifest has been fetched, and so is pinned to a digest.
@@ -14,7 +14,7 @@ pub struct Image {
     pub(crate) origin: Option<Reference>,
     pub(crate) manifest: Arc<Manifest>,
     /// Every place that may have its parts, starting with the one that had the manifest.
-    pub(crate) stores: Vec<Store>,
+    pub(crate) stores: Vec<ImageStore>,
 }
 
 impl Image {
@@ -37,7 +37,7 @@ impl Image {
     /// The first success of `attempt` among the image's stores.
     pub(crate) async fn try_stores<'a, T, F>(
         &'a self,
-        attempt: impl Fn(&'a Store) -> F,
+        attempt: impl Fn(&'a ImageStore) -> F,
     ) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -50,8 +50,8 @@ impl Image {
 
 /// Tries each store in turn, and returns the position of the one that worked.
 pub(crate) async fn first_success<'a, T, F>(
-    stores: &'a [Store],
-    attempt: impl Fn(&'a Store) -> F,
+    stores: &'a [ImageStore],
+    attempt: impl Fn(&'a ImageStore) -> F,
 ) -> Result<(usize, T)>
 where
     F: Future<Output = Result<T>>,

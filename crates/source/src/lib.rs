@@ -12,6 +12,7 @@ mod error;
 pub mod fuzzing;
 mod http;
 mod image;
+mod image_store;
 mod layout;
 mod limits;
 mod location;
@@ -21,7 +22,6 @@ mod reference;
 mod referrers;
 mod registry;
 mod signature;
-mod store;
 #[cfg(test)]
 mod testing;
 mod unpack;

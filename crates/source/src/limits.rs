@@ -58,22 +58,22 @@ impl Default for Limits {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Cap {
     name: &'static str,
-    pub most: u64,
+    pub max: u64,
 }
 
 impl Cap {
     pub fn check(self, amount: u64, what: impl std::fmt::Display) -> Result<(), Error> {
-        if amount > self.most {
-            Err(self.passed_by(what))
+        if amount > self.max {
+            Err(self.exceeded_by(what))
         } else {
             Ok(())
         }
     }
 
-    pub fn passed_by(self, what: impl std::fmt::Display) -> Error {
-        let Self { name, most } = self;
+    pub fn exceeded_by(self, what: impl std::fmt::Display) -> Error {
+        let Self { name, max } = self;
         ErrorKind::Limit.because(format!(
-            "{what} is over the limit {name}={most}; make it smaller or raise the limit"
+            "{what} is over the limit {name}={max}; make it smaller or raise the limit"
         ))
     }
 }
@@ -82,7 +82,7 @@ macro_rules! caps {
     ($($method:ident: $field:ident as $name:literal,)*) => {
         impl Limits {
             $(pub(crate) fn $method(&self) -> Cap {
-                Cap { name: $name, most: self.$field }
+                Cap { name: $name, max: self.$field }
             })*
 
             /// The names that [`Limits::set`] takes and that errors use.

@@ -2,10 +2,10 @@
 
 use crate::Digest;
 use crate::error::Result;
+use crate::image_store::ImageStore;
 use crate::manifest::{Descriptor, Manifest};
-use crate::store::Store;
 
-impl Store {
+impl ImageStore {
     /// The referrers that the store keeps track of by itself.
     pub(crate) async fn native_referrers(&self, subject: Digest) -> Result<Vec<Descriptor>> {
         match self {

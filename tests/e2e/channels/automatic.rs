@@ -43,7 +43,7 @@ fn automatic_updates_keep_to_their_reach_and_to_what_is_recommended() {
 
     // The spec's force does not reach an automatic update.
     t.release.set(json!({"autoUpdate": "Minor"}));
-    let message = t.release.wait_refused("PreconditionChecks");
+    let message = t.release.wait_rejected("PreconditionChecks");
     assert!(
         message.starts_with("1.1.0") && message.contains("DryRun"),
         "{message}"

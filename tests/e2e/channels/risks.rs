@@ -66,7 +66,7 @@ fn a_risk_refuses_an_image_by_name_until_it_is_accepted_even_with_the_graph_gone
     let mut spec = upstream.spec();
     spec["desiredUpdate"] = json!({"image": v2});
     t.release.set(spec);
-    let message = t.release.wait_refused("PreconditionChecks");
+    let message = t.release.wait_rejected("PreconditionChecks");
     for part in [
         "SlowEtcd failed",
         "Leak could not check",

@@ -28,7 +28,7 @@ fn a_closed_window_holds_an_update_but_no_install_repair_or_rollback() {
 
     t.release
         .request(&t.publish_unsigned("1.0.1", &[("app.yaml", &config_map("settings", "x"))]));
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
     t.release.request(&publish(&t, "1.0.2"));
     assert!(
         t.release
@@ -58,7 +58,7 @@ fn a_closed_window_holds_an_update_but_no_install_repair_or_rollback() {
     t.release.request(&publish(&t, "1.0.3"));
     assert!(
         t.release
-            .wait_refused("PreconditionChecks")
+            .wait_rejected("PreconditionChecks")
             .contains("Mars/Olympus")
     );
 }

@@ -94,7 +94,7 @@ fn a_stored_version_and_the_scope_must_stay() {
     // The API server's own dry run objects to both as well.
     let message = |version, crd: &Value| {
         t.release.request(&publish_crd(&t, version, crd));
-        t.release.wait_refused("PreconditionChecks");
+        t.release.wait_rejected("PreconditionChecks");
         let check = named(
             &t.release.field("/status/candidate/checks"),
             "CRDUpgradeSafety",

@@ -51,7 +51,7 @@ fn a_new_key_in_the_secret_wakes_the_loader() {
         &publish(&t, "1.0.0", ""),
         json!({"verification": {"keys": keys}}),
     );
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
 
     let reads_keys = |read: &Request| read.name == "keys" && read.verb == "get";
     wakes_by(&t, "1.0.0", reads_keys, || trust(&t.signer));

@@ -61,7 +61,7 @@ fn force_waives_every_failed_check_and_history_says_which() {
     );
     let failed = ["Downgrade", "UpdatePath", "KubernetesVersion"];
     t.release.request(&image);
-    assert_mentions(t.release.wait_refused("PreconditionChecks"), &failed);
+    assert_mentions(t.release.wait_rejected("PreconditionChecks"), &failed);
     t.release.set(json!({"desiredUpdate": {"force": true}}));
     assert_mentions(
         &t.release.wait_completed("1.0.0")["history"][0]["acceptedRisks"],

@@ -133,7 +133,7 @@ fn prometheus_fires_and_resolves_the_alert_and_answers_every_dashboard_query() {
 
     let firing = r#"ALERTS{alertname="ClusterReleaseNotAccepted", alertstate="firing"}"#;
     t.release.request(&t.publish("1.0.0", &files[..1]));
-    t.release.wait_refused("PreconditionChecks");
+    t.release.wait_rejected("PreconditionChecks");
     eventually("the alert fires", || prometheus.has(firing));
 
     let dashboard: Value =
@@ -172,7 +172,7 @@ fn prometheus_fires_and_resolves_the_alert_and_answers_every_dashboard_query() {
     });
     t.release.request(&t.publish_unsigned("3.0.0", &files));
     t.operator.start();
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
     eventually("the new reason is scraped", || {
         assert!(prometheus.has(firing));
         prometheus.has(r#"relsync_release_condition{reason="VerifyPayload"}"#)

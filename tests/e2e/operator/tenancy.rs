@@ -71,13 +71,13 @@ fn a_verified_download_serves_only_releases_that_trust_the_same_signers() {
     // For as long as it is refused, it holds the download.
     t.release
         .request_with(&image, json!({"dependsOn": [{"name": "missing"}]}));
-    t.release.wait_refused("PreconditionChecks");
+    t.release.wait_rejected("PreconditionChecks");
     let stranger = t.another_release("stranger");
     stranger.request_with(
         &image,
         json!({"verification": Signer::generate().verification()}),
     );
-    stranger.wait_refused("VerifyPayload");
+    stranger.wait_rejected("VerifyPayload");
 
     t.registry.stop();
     let twin = t.another_release("twin");
@@ -125,7 +125,7 @@ subjects: [{kind: ServiceAccount, namespace: $NAME-system, name: tenant}]
     ));
     assert!(
         t.release
-            .wait_refused("PreconditionChecks")
+            .wait_rejected("PreconditionChecks")
             .contains("cannot patch resource \"secrets\"")
     );
     t.install("1.2.0", &[("c.yaml", &config_map("c", ""))]);

@@ -252,7 +252,7 @@ r#"expression: "!('b' in object.data)", messageExpression: "'no: ' + string(obje
     let denied = t.publish("1.2.0", &[("s.yaml", &quoted)]);
     for (image, step) in [(&mistyped, "LoadPayload"), (&denied, "PreconditionChecks")] {
         t.release.request(image);
-        t.release.wait_refused(step);
+        t.release.wait_rejected(step);
         t.release.wait_event(&format!("{step}Failed"));
         let plan = t
             .relsync(&[

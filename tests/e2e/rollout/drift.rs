@@ -186,7 +186,7 @@ fn report_overrides_and_suspend_steer_the_applier_while_a_candidate_is_refused()
         (json!({"suspend": true}), json!({"suspend": false})),
     ] {
         t.release.set(on.clone());
-        t.release.wait_refused("VerifyPayload");
+        t.release.wait_rejected("VerifyPayload");
         let audit = t.audit();
         edited
             .as_manager("someone")

@@ -287,5 +287,5 @@ fn patches_mirrors_profiles_and_capabilities_make_new_candidates() {
 
     t.release
         .set(json!({"patches": [{"target": {"name": "typo"}, "patch": env}]}));
-    assert!(t.release.wait_refused("LoadPayload").contains("typo"));
+    assert!(t.release.wait_rejected("LoadPayload").contains("typo"));
 }

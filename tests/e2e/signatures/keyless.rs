@@ -304,7 +304,7 @@ fn a_waiting_candidate_is_verified_again_when_its_trusted_root_is_replaced() {
         json!({"issuer": ISSUER, "subject": SUBJECT, "trustedRootRef": {"name": "root"}});
     let spec = json!({"verification": {"keys": null, "keyless": [identity]}, "dependsOn": [{"name": "missing"}]});
     t.release.request_with(&image, spec);
-    t.release.wait_refused("PreconditionChecks");
+    t.release.wait_rejected("PreconditionChecks");
     trust(&Sigstore::new());
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
 }

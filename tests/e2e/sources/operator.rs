@@ -76,7 +76,7 @@ fn no_release_can_weaken_the_operators_trusted_keys() {
     t.release.request(&image);
     assert!(
         t.release
-            .wait_refused("VerifyPayload")
+            .wait_rejected("VerifyPayload")
             .contains("bad signature")
     );
 
@@ -85,7 +85,7 @@ fn no_release_can_weaken_the_operators_trusted_keys() {
         &image,
         json!({"verification": {"keys": null, "insecureSkipVerify": true}}),
     );
-    skipping.wait_refused("VerifyPayload");
+    skipping.wait_rejected("VerifyPayload");
 
     let second = t.publish_unchecked("2.0.0", &[("app.yaml", &config_map("settings", "two"))]);
     site.sign(&t.registry, &second);
@@ -113,7 +113,7 @@ fn openpgp_signatures_are_read_from_stores_and_from_config_maps() {
     t.release.wait_completed("1.0.0");
 
     t.release.request(&second);
-    t.release.wait_refused("VerifyPayload");
+    t.release.wait_rejected("VerifyPayload");
     let name = digest_of(&second).replace(':', "-");
     t.cluster.apply(json!({
         "apiVersion": "v1",

@@ -299,7 +299,7 @@ fn a_candidate_that_cannot_be_stored_is_refused_and_a_rollback_still_works() {
     t.release.wait_completed("1.0.0");
     t.release
         .request(&t.publish("1.1.0", &[("app.yaml", &config_map("settings", "two"))]));
-    let message = t.release.wait_refused("LoadPayload");
+    let message = t.release.wait_rejected("LoadPayload");
     assert!(
         message.starts_with("1.1.0") && message.contains("cannot be stored"),
         "{message}"

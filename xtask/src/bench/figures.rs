@@ -32,22 +32,22 @@ const TARGETS: &[Target] = &[
     time(Case::SmallFresh, 1.5, (Case::SmallFresh, "floor, s")),
     time(Case::Large, 11.0, (Case::Small, "relsync, s")),
     limit(Case::Large, "relsync, peak MiB", 250.0),
-    limit(Case::Upkeep, "update, requests", 200.0),
-    limit(Case::Upkeep, "restart, requests", 100.0),
-    limit(Case::Upkeep, "restart, writes to objects", 0.0),
-    limit(Case::Upkeep, "repair, median ms", 50.0),
-    limit(Case::Upkeep, "repair, 99th percentile ms", 250.0),
-    limit(Case::Upkeep, "repair while loading, median ms", 50.0),
+    limit(Case::SteadyState, "update, requests", 200.0),
+    limit(Case::SteadyState, "restart, requests", 100.0),
+    limit(Case::SteadyState, "restart, writes to objects", 0.0),
+    limit(Case::SteadyState, "repair, median ms", 50.0),
+    limit(Case::SteadyState, "repair, 99th percentile ms", 250.0),
+    limit(Case::SteadyState, "repair while loading, median ms", 50.0),
     limit(
-        Case::Upkeep,
+        Case::SteadyState,
         "repair while loading, 99th percentile ms",
         250.0,
     ),
     limit(Case::Rest, "writes but the Lease", 0.0),
     limit(Case::Rest, "other requests a minute", 30.0),
     limit(Case::Rest, "percent of a core", 0.2),
-    time(Case::Fleet, 6.0, (Case::Fleet, "floor, s")),
-    limit(Case::Fleet, "relsync, peak MiB", 100.0),
+    time(Case::ManyReleases, 6.0, (Case::ManyReleases, "floor, s")),
+    limit(Case::ManyReleases, "relsync, peak MiB", 100.0),
 ];
 
 /// Every run's value of every figure, in the order of first mention.
@@ -55,14 +55,14 @@ const TARGETS: &[Target] = &[
 pub struct Figures(Vec<(Case, String, Vec<f64>)>);
 
 /// Takes down one run of one case.
-pub struct Sheet<'a> {
+pub struct CaseFigures<'a> {
     figures: &'a mut Figures,
     case: Case,
 }
 
-impl Sheet<'_> {
+impl CaseFigures<'_> {
     pub fn record(&mut self, figure: &str, value: f64) {
-        self.remark(&format!("{figure}: {}", rounded(value)));
+        self.log(&format!("{figure}: {}", rounded(value)));
         let rows = &mut self.figures.0;
         match (rows.iter_mut()).find(|(case, name, _)| *case == self.case && name == figure) {
             Some((.., values)) => values.push(value),
@@ -70,14 +70,14 @@ impl Sheet<'_> {
         }
     }
 
-    pub fn remark(&self, text: &str) {
+    pub fn log(&self, text: &str) {
         eprintln!("{}: {text}", name_of(&self.case));
     }
 }
 
 impl Figures {
-    pub fn sheet(&mut self, case: Case) -> Sheet<'_> {
-        Sheet {
+    pub fn of_case(&mut self, case: Case) -> CaseFigures<'_> {
+        CaseFigures {
             figures: self,
             case,
         }
@@ -97,12 +97,12 @@ impl Figures {
             println!("| {case} | {figure} | {median} | {} |", runs.join(", "));
         }
         println!("\n| case | figure | measured | at most | |\n|---|---|---|---|---|");
-        for row in TARGETS.iter().filter_map(|target| self.judge(target)) {
+        for row in TARGETS.iter().filter_map(|target| self.evaluate(target)) {
             println!("{row}");
         }
     }
 
-    fn judge(&self, target: &Target) -> Option<String> {
+    fn evaluate(&self, target: &Target) -> Option<String> {
         let (case, mut figure) = (name_of(&target.figure.0), target.figure.1.to_owned());
         let mut value = self.median(target.figure)?;
         if let Some(base) = target.relative_to {
@@ -138,11 +138,11 @@ mod tests {
         let target = time(Case::Small, 1.5, (Case::Small, "floor, s"));
         let mut figures = Figures::default();
         for seconds in [1.0, 9.0, 4.0] {
-            figures.sheet(Case::Small).record("relsync, s", seconds);
+            figures.of_case(Case::Small).record("relsync, s", seconds);
         }
-        assert_eq!(figures.judge(&target), None);
-        figures.sheet(Case::Small).record("floor, s", 2.0);
-        let row = figures.judge(&target).unwrap();
+        assert_eq!(figures.evaluate(&target), None);
+        figures.of_case(Case::Small).record("floor, s", 2.0);
+        let row = figures.evaluate(&target).unwrap();
         assert!(row.ends_with("| 2 | 1.5 | MISSED |"), "{row}");
     }
 }

@@ -8,33 +8,40 @@ use relsync_lab::Request;
 
 use super::{
     Case, Tool,
-    figures::Sheet,
+    baselines::{self, Floor},
+    figures::CaseFigures,
     name_of,
-    rivals::{self, Floor},
-    stage::{Stage, USER, breakdown, is_lease, is_to_object, seconds_to_last},
+    testbed::{Testbed, USER, breakdown, is_lease, is_to_object, seconds_to_last},
     workload::Workload,
 };
 
-pub fn compare(case: Case, workload: &Workload, tools: &[Tool], sheet: &mut Sheet) -> Result<()> {
-    sheet.record("objects", workload.objects.len() as f64);
+pub fn compare(
+    case: Case,
+    workload: &Workload,
+    tools: &[Tool],
+    results: &mut CaseFigures,
+) -> Result<()> {
+    results.record("objects", workload.objects.len() as f64);
     for &tool in tools {
         // These would only repeat the small case, at many times its length.
-        if matches!(tool, Tool::Kubectl | Tool::Helm) && matches!(case, Case::Large | Case::Fleet) {
+        if matches!(tool, Tool::Kubectl | Tool::Helm)
+            && matches!(case, Case::Large | Case::ManyReleases)
+        {
             continue;
         }
         let name = name_of(&tool);
-        let mut stage = Stage::new(workload)?;
-        let audit = stage.plane.audit(USER);
+        let mut testbed = Testbed::new(workload)?;
+        let audit = testbed.plane.audit(USER);
         if tool == Tool::Relsync {
-            stage.request(&workload.releases)?;
+            testbed.request(&workload.releases)?;
         }
-        let idle = stage.server_cpu_seconds()?;
-        let Some(start) = install(tool, workload, &mut stage, sheet)? else {
+        let idle = testbed.server_cpu_seconds()?;
+        let Some(start) = install(tool, workload, &mut testbed, results)? else {
             continue;
         };
-        sheet.record(
+        results.record(
             &format!("{name}, servers' processor s"),
-            stage.server_cpu_seconds()? - idle,
+            testbed.server_cpu_seconds()? - idle,
         );
         let requests = audit.requests();
         let writes = || requests.iter().filter(|it| it.is_write() && it.code < 300);
@@ -46,18 +53,20 @@ pub fn compare(case: Case, workload: &Workload, tools: &[Tool], sheet: &mut Shee
             written.len()
         );
         let seconds = match case {
-            Case::Fleet => seconds_to_last(start, writes().filter(|write| !is_lease(write)))?,
+            Case::ManyReleases => {
+                seconds_to_last(start, writes().filter(|write| !is_lease(write)))?
+            }
             _ => seconds_to_last(start, objects())?,
         };
-        sheet.record(&format!("{name}, s"), seconds);
-        sheet.record(&format!("{name}, requests"), requests.len() as f64);
+        results.record(&format!("{name}, s"), seconds);
+        results.record(&format!("{name}, requests"), requests.len() as f64);
         if tool == Tool::Relsync {
             let dry_runs = requests.iter().filter(|request| request.is_dry_run());
-            sheet.record(
+            results.record(
                 "relsync, s to last dry run",
                 seconds_to_last(start, dry_runs)?,
             );
-            sheet.remark(&breakdown(&requests));
+            results.log(&breakdown(&requests));
         }
     }
     Ok(())
@@ -72,45 +81,45 @@ fn identity(write: &Request) -> (Option<&str>, String) {
 fn install(
     tool: Tool,
     workload: &Workload,
-    stage: &mut Stage,
-    sheet: &mut Sheet,
+    testbed: &mut Testbed,
+    results: &mut CaseFigures,
 ) -> Result<Option<Timestamp>> {
     let (start, peak);
     match tool {
         Tool::Floor | Tool::CheckedFloor => {
-            let (floor, client) = (Floor::new(&workload.objects), stage.client(USER));
+            let (floor, client) = (Floor::new(&workload.objects), testbed.client(USER));
             start = Timestamp::now();
             if tool == Tool::CheckedFloor {
                 floor.dry_run(&client);
             }
             floor.apply(&client)?;
-            stage.wait_quiet();
+            testbed.wait_quiet();
             return Ok(Some(start));
         }
         Tool::Relsync => {
             start = Timestamp::now();
-            stage.operator.start();
-            stage.wait_rollouts(workload.releases.len())?;
-            peak = stage.peak_mib()?;
-            sheet.record("relsync, processor s", stage.cpu_seconds()?);
+            testbed.operator.start();
+            testbed.wait_rollouts(workload.releases.len())?;
+            peak = testbed.peak_mib()?;
+            results.record("relsync, processor s", testbed.cpu_seconds()?);
         }
         Tool::Kubectl => {
-            let commands = rivals::kubectl(&workload.objects);
+            let commands = baselines::kubectl(&workload.objects);
             start = Timestamp::now();
-            peak = rivals::run(&stage.plane, commands)?;
+            peak = baselines::run(&testbed.plane, commands)?;
         }
         Tool::Helm => {
-            let commands = rivals::helm(&workload.objects);
+            let commands = baselines::helm(&workload.objects);
             start = Timestamp::now();
-            peak = match rivals::run(&stage.plane, commands) {
+            peak = match baselines::run(&testbed.plane, commands) {
                 Ok(peak) => peak,
                 Err(error) => {
-                    sheet.remark(&format!("helm fails: {error}"));
+                    results.log(&format!("helm fails: {error}"));
                     return Ok(None);
                 }
             };
         }
     }
-    sheet.record(&format!("{}, peak MiB", name_of(&tool)), peak);
+    results.record(&format!("{}, peak MiB", name_of(&tool)), peak);
     Ok(Some(start))
 }

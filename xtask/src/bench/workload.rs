@@ -7,13 +7,13 @@ use relsync_lab::{
     ControlPlane, Registry, Signer, Value, json, manifest, relsync, scratch_dir, tools, write_files,
 };
 
-use super::rivals;
+use super::baselines;
 
 pub const VERSION: &str = "1.0.0";
 /// The namespace of [`Namespaces::Existing`].
 pub const NAMESPACE: &str = "bench";
 const COMPONENTS: usize = 50;
-const FLEET: usize = 1000;
+const MANY_RELEASES: usize = 1000;
 
 /// Where small objects go. The server refuses a dry run in a namespace that is yet to be created.
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +89,7 @@ impl Workload {
         workload.objects.retain(|object| {
             object["metadata"]["annotations"]["release.openshift.io/delete"].is_null()
         });
-        let refused = rivals::refused(&ControlPlane::private(), &workload.objects);
+        let refused = baselines::refused(&ControlPlane::private(), &workload.objects);
         let unmanaged = |object: &Value| {
             let api_version = object["apiVersion"].as_str().unwrap_or_default();
             json!({
@@ -114,7 +114,7 @@ impl Workload {
     }
 
     /// One payload of a small application, released once for each of many namespaces.
-    pub fn fleet() -> Result<Self> {
+    pub fn many_releases() -> Result<Self> {
         let rest = "---
 apiVersion: v1
 kind: ServiceAccount
@@ -135,7 +135,7 @@ spec: {selector: {app: web}, ports: [{port: 80}]}
             workload.releases.remove(0),
             std::mem::take(&mut workload.objects),
         );
-        for name in (0..FLEET).map(|number| format!("tenant-{number}")) {
+        for name in (0..MANY_RELEASES).map(|number| format!("tenant-{number}")) {
             let mut release = release.clone();
             release["metadata"]["name"] = json!(name);
             release["spec"]["defaultNamespace"] = json!(name);

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::payloads::{self, BYSTANDER, JOB, SIGNED, UNSIGNED};
+use super::payloads::{self, FOREIGN, JOB, SIGNED, UNSIGNED};
 
-const HISTORY_KEPT: usize = 50;
+const MAX_HISTORY: usize = 50;
 
 /// One write that took effect.
 #[derive(Clone, Debug)]
@@ -43,8 +43,8 @@ pub enum Invariant {
     Converges,
 }
 
-/// The first breach of each invariant.
-pub type Breaches = BTreeMap<Invariant, String>;
+/// The first violation of each invariant.
+pub type Violations = BTreeMap<Invariant, String>;
 
 #[derive(Default)]
 struct Replay {
@@ -60,18 +60,18 @@ struct Replay {
     written: BTreeSet<String>,
     release: Value,
     position: usize,
-    breaches: Breaches,
+    violations: Violations,
 }
 
-/// Checks a whole run, which should have ended at the version `goal`.
-pub fn check(events: &[Event], goal: &str) -> Breaches {
+/// Checks a whole run, which should have ended at the version `target`.
+pub fn check(events: &[Event], target: &str) -> Violations {
     let mut replay = Replay::default();
     for event in events {
         replay.step(event);
         replay.position += 1;
     }
-    replay.finish(goal);
-    replay.breaches
+    replay.finish(target);
+    replay.violations
 }
 
 /// Whether the ClusterRelease says that it is Ready, of its present spec.
@@ -110,8 +110,8 @@ fn ships(version: &str, name: &str) -> bool {
 impl Replay {
     fn require(&mut self, invariant: Invariant, holds: bool, otherwise: String) {
         if !holds {
-            let breach = format!("at event {}, {otherwise}", self.position);
-            self.breaches.entry(invariant).or_insert(breach);
+            let violation = format!("at event {}, {otherwise}", self.position);
+            self.violations.entry(invariant).or_insert(violation);
         }
     }
 
@@ -227,7 +227,7 @@ impl Replay {
             "history was out of order".into(),
         );
         let oldest = entries
-            .get(HISTORY_KEPT - 1)
+            .get(MAX_HISTORY - 1)
             .map_or(0, |entry| acceptance(entry).0);
         for old in history(&before)
             .iter()
@@ -243,12 +243,12 @@ impl Replay {
         }
     }
 
-    fn finish(&mut self, goal: &str) {
+    fn finish(&mut self, target: &str) {
         let (live, release) = (self.live.clone(), self.release.clone());
-        for name in live.keys().filter(|name| *name != BYSTANDER) {
+        for name in live.keys().filter(|name| *name != FOREIGN) {
             self.require(
                 Invariant::NothingIsOrphaned,
-                ships(goal, name),
+                ships(target, name),
                 format!("{name} is left"),
             );
         }
@@ -259,12 +259,12 @@ impl Replay {
             let why = format!("{version} was written and is not in history");
             self.require(Invariant::HistoryIsWhole, is_known, why);
         }
-        for (_, name) in payloads::objects(goal) {
+        for (_, name) in payloads::objects(target) {
             let found = live.get(name);
-            let why = format!("{name} is {found:?}, not {goal}");
+            let why = format!("{name} is {found:?}, not {target}");
             self.require(
                 Invariant::Converges,
-                found.is_some_and(|found| found == goal),
+                found.is_some_and(|found| found == target),
                 why,
             );
         }

@@ -13,7 +13,7 @@ pub const JOB: &str = "migrate";
 /// Exists before the install, which adopts it.
 pub const ADOPTED: &str = "base";
 /// Is somebody else's, although it has the release's label and the unsigned release names it.
-pub const BYSTANDER: &str = "bystander";
+pub const FOREIGN: &str = "bystander";
 
 /// The run level and name of each object of a release.
 pub fn objects(version: &str) -> Vec<(u32, &'static str)> {
@@ -21,7 +21,7 @@ pub fn objects(version: &str) -> Vec<(u32, &'static str)> {
         "1.0.0" => &[(10, "early-a"), (30, "late-ab")],
         "1.1.0" => &[(10, "early-b"), (30, "late-ab"), (30, "late-bc")],
         "1.2.0" => &[(10, "early-c"), (30, "late-bc")],
-        _ => &[(10, BYSTANDER)],
+        _ => &[(10, FOREIGN)],
     };
     [
         &[(10, ADOPTED), (20, WORKLOAD), (20, JOB), (30, "top")],

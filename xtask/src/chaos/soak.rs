@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use relsync_lab::memory_kib;
 
 use super::payloads::{SIGNED, UNSIGNED};
-use super::{Theatre, stage::Stage};
+use super::{SharedLab, run::Run};
 
 /// What is measured, and by how much it may grow from the second quarter of the run to the last.
 const GAUGES: [(&str, u64); 4] = [
@@ -17,29 +17,29 @@ const GAUGES: [(&str, u64); 4] = [
     ("open files", 3),
 ];
 
-pub fn run(theatre: &Theatre, duration: Duration) -> Result<()> {
-    let mut stage = Stage::new(theatre, 1, |_| None);
-    stage.operators[0].start();
+pub fn run(lab: &SharedLab, duration: Duration) -> Result<()> {
+    let mut run = Run::new(lab, 1, |_| None);
+    run.operators[0].start();
     let (start, mut random, mut samples) =
         (Instant::now(), fastrand::Rng::with_seed(0), Vec::new());
-    let mut goal = SIGNED[0];
+    let mut target = SIGNED[0];
     while start.elapsed() < duration {
-        goal = SIGNED[samples.len() % SIGNED.len()];
-        stage.request(goal);
-        if !stage.converge(goal, || false) {
+        target = SIGNED[samples.len() % SIGNED.len()];
+        run.request(target);
+        if !run.converge(target, || false) {
             break;
         }
-        stage.note("updates completed");
-        samples.push(sample(&mut stage)?);
-        stage.request(UNSIGNED);
+        run.note("updates completed");
+        samples.push(sample(&mut run)?);
+        run.request(UNSIGNED);
         for _ in 0..3 {
-            stage.drift(&mut random);
-            stage.play(Duration::from_secs(1), |_| false);
+            run.drift(&mut random);
+            run.pump(Duration::from_secs(1), |_| false);
         }
     }
-    stage.request(goal);
-    stage.converge(goal, || false);
-    stage.judge("soak", goal);
+    run.request(target);
+    run.converge(target, || false);
+    run.verify("soak", target);
 
     ensure!(samples.len() >= 4, "too few updates to compare");
     println!("\nThe median of each quarter:");
@@ -58,8 +58,8 @@ pub fn run(theatre: &Theatre, duration: Duration) -> Result<()> {
     Ok(())
 }
 
-fn sample(stage: &mut Stage) -> Result<[u64; 4]> {
-    let operator = &mut stage.operators[0];
+fn sample(run: &mut Run) -> Result<[u64; 4]> {
+    let operator = &mut run.operators[0];
     let pid = operator.process().pid();
     Ok([
         // Pages of code come and go with the page cache, and could hide a leak.
@@ -67,7 +67,7 @@ fn sample(stage: &mut Stage) -> Result<[u64; 4]> {
         operator
             .metric("relsync_tasks", &[])
             .context("relsync_tasks")? as u64,
-        stage.api.connections() as u64,
+        run.api.connections() as u64,
         fs::read_dir(format!("/proc/{pid}/fd"))?.count() as u64,
     ])
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use relsync_lab::{Fault, MockRequest, eventually};
 
-use super::{Theatre, stage::Stage};
+use super::{SharedLab, run::Run};
 
 const STEPS: [(&str, &str); 3] = [
     ("install", "1.0.0"),
@@ -14,63 +14,66 @@ const STEPS: [(&str, &str); 3] = [
 
 /// Cuts the operator off at one write. From then on it is as good as dead, until it is killed.
 #[derive(Default)]
-struct Trap {
+struct KillPoint {
     writes_left: Option<u64>,
-    is_sprung: bool,
+    is_reached: bool,
 }
 
-impl Trap {
-    fn decide(&mut self, asked: &MockRequest, fault: Fault) -> Option<Fault> {
-        if self.is_sprung {
+impl KillPoint {
+    fn decide(&mut self, request: &MockRequest, fault: Fault) -> Option<Fault> {
+        if self.is_reached {
             return Some(Fault::Hang);
         }
-        let left = self.writes_left.as_mut().filter(|_| asked.is_write())?;
+        let left = self.writes_left.as_mut().filter(|_| request.is_write())?;
         *left -= 1;
-        self.is_sprung = *left == 0;
-        self.is_sprung.then_some(fault)
+        self.is_reached = *left == 0;
+        self.is_reached.then_some(fault)
     }
 }
 
 /// Runs once for each side of the write of this number. Says whether any step had so many writes.
-pub fn run(theatre: &Theatre, write: u64) -> bool {
-    once(theatre, write, "before", Fault::Hang) | once(theatre, write, "after", Fault::LoseReply)
+pub fn run(lab: &SharedLab, write: u64) -> bool {
+    once(lab, write, "before", Fault::Hang) | once(lab, write, "after", Fault::LoseReply)
 }
 
-fn once(theatre: &Theatre, write: u64, side: &str, fault: Fault) -> bool {
-    let trap = Arc::new(Mutex::new(Trap::default()));
-    let shared = trap.clone();
-    let mut stage = Stage::new(theatre, 1, move |asked| {
-        shared.lock().expect("the trap").decide(asked, fault)
+fn once(lab: &SharedLab, write: u64, side: &str, fault: Fault) -> bool {
+    let kill_point = Arc::new(Mutex::new(KillPoint::default()));
+    let shared = kill_point.clone();
+    let mut run = Run::new(lab, 1, move |request| {
+        shared
+            .lock()
+            .expect("the kill_point")
+            .decide(request, fault)
     });
-    let trap = || trap.lock().expect("the trap");
-    stage.operators[0].start();
+    let kill_point = || kill_point.lock().expect("the kill_point");
+    run.operators[0].start();
 
-    let (mut has_killed, mut goal) = (false, "");
+    let (mut has_killed, mut target) = (false, "");
     for (step, version) in STEPS {
-        goal = version;
-        trap().writes_left = Some(write);
+        target = version;
+        kill_point().writes_left = Some(write);
         if step == "rollback" {
-            theatre.plane.relsync(&["rollback", &stage.name]).ok();
+            lab.plane.relsync(&["rollback", &run.name]).ok();
         } else {
-            stage.request(version);
+            run.request(version);
         }
-        stage.converge(version, || trap().is_sprung);
-        trap().writes_left = None;
-        if trap().is_sprung {
+        run.converge(version, || kill_point().is_reached);
+        kill_point().writes_left = None;
+        if kill_point().is_reached {
             // The proxy may have yet to hand the fatal write on.
-            stage.play(std::time::Duration::from_millis(20), |_| false);
-            stage.operators[0].kill();
+            run.pump(std::time::Duration::from_millis(20), |_| false);
+            run.operators[0].kill();
             eventually("the last writes have landed", || {
-                stage.api.writes_under_way() == 0
+                run.api.writes_under_way() == 0
             });
-            stage.note(&format!("kills {side} a write of the {step}"));
-            (trap().is_sprung, has_killed) = (false, true);
-            stage.operators[0].start();
+            run.note(&format!("kills {side} a write of the {step}"));
+            (kill_point().is_reached, has_killed) = (false, true);
+            run.operators[0].start();
         }
-        if !stage.converge(version, || false) {
+        if !run.converge(version, || false) {
             break;
         }
     }
-    stage.judge(&format!("kill {side} write {write}"), goal);
+    run.verify(&format!("kill {side} write {write}"), target);
     has_killed
 }

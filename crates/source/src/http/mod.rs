@@ -19,7 +19,7 @@ mod retry;
 
 pub(crate) type ByteStream = BoxStream<'static, Result<Bytes>>;
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 /// Sends requests. Cheap to make and to clone.
 #[derive(Clone)]
@@ -140,7 +140,7 @@ impl Http {
 
     async fn follow_redirects(&self, request: &mut Request) -> Result<Response, Failure> {
         let mut url = request.url.clone();
-        for _ in 0..MOST_REDIRECTS {
+        for _ in 0..MAX_REDIRECTS {
             let response = self.send_once(request, &url).await?;
             let next = match location(&response) {
                 Some(next) if response.status().is_redirection() && request.can_repeat() => next,
@@ -175,20 +175,20 @@ impl Http {
         {
             builder = builder.header(header::AUTHORIZATION, value);
         }
-        let mut patience = self.limits.stall_timeout;
+        let mut deadline = self.limits.stall_timeout;
         match &mut request.body {
             Body::None => {}
             Body::Bytes(bytes) => builder = builder.body(bytes.clone()),
             Body::Stream(stream) => {
                 builder = builder.body(stream.take().unwrap_or_default());
-                patience = self.limits.layer_timeout;
+                deadline = self.limits.layer_timeout;
             }
         }
-        match timeout(patience, builder.send()).await {
+        match timeout(deadline, builder.send()).await {
             Ok(answer) => answer.map_err(|error| unanswered(url, &error)),
             Err(_) => Err(ErrorKind::Retrieve
                 .because(format!(
-                    "{} did not answer within {patience:?}",
+                    "{} did not answer within {deadline:?}",
                     origin(url)
                 ))
                 .into()),

@@ -13,7 +13,7 @@ use crate::Digest;
 use crate::error::{ErrorKind, Result};
 
 /// Past this many sets of CAs, those that nobody uses are dropped.
-const MOST_IDLE_POOLS: usize = 32;
+const MAX_IDLE_POOLS: usize = 32;
 
 static POOLS: Mutex<BTreeMap<Option<Digest>, Arc<Pool>>> = Mutex::new(BTreeMap::new());
 
@@ -34,7 +34,7 @@ impl Pool {
             return Ok(pool.clone());
         }
         let private_roots = ca_pem.map(parse_roots).transpose()?.unwrap_or_default();
-        if pools.len() >= MOST_IDLE_POOLS {
+        if pools.len() >= MAX_IDLE_POOLS {
             pools.retain(|_, pool| Arc::strong_count(pool) > 1);
         }
         Ok(pools

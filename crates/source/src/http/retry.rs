@@ -6,17 +6,17 @@ use jiff::Timestamp;
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
-const MOST_RETRIES: u32 = 3;
+const MAX_RETRIES: u32 = 3;
 /// A server that asks for more gets it from the caller's own backoff, and the next mirror gets its turn.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const MAX_INLINE_WAIT: Duration = Duration::from_secs(30);
 
 /// How long to wait before the next attempt, or `None` if this answer stands.
 pub(super) fn wait(status: StatusCode, headers: &HeaderMap, attempt: u32) -> Option<Duration> {
-    if attempt >= MOST_RETRIES || !matches!(status.as_u16(), 429 | 500 | 502 | 503 | 504) {
+    if attempt >= MAX_RETRIES || !matches!(status.as_u16(), 429 | 500 | 502 | 503 | 504) {
         return None;
     }
     let backoff = || Duration::from_millis(fastrand::u64(100..200) << attempt);
-    Some(retry_after(headers).unwrap_or_else(backoff)).filter(|wait| *wait <= LONGEST_WAIT)
+    Some(retry_after(headers).unwrap_or_else(backoff)).filter(|wait| *wait <= MAX_INLINE_WAIT)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn long_waits_lasting_errors_and_refusals_are_not_retried() {
         assert_eq!(after(429, "3600", 0), None);
-        assert_eq!(after(503, "1", MOST_RETRIES), None);
+        assert_eq!(after(503, "1", MAX_RETRIES), None);
         assert_eq!(after(403, "1", 0), None);
     }
 }

@@ -16,7 +16,7 @@ use crate::manifest::{self, Descriptor, Manifest, null_as_default};
 use crate::{Digest, Reference};
 
 /// Ends a listing whose pages link to each other for ever.
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Repository {
@@ -46,7 +46,7 @@ impl Repository {
         match response.status() {
             StatusCode::NOT_FOUND => Ok(None),
             status if status.is_success() => Ok(Some(response)),
-            _ => Err(self.refusal(response).await),
+            _ => Err(self.status_error(response).await),
         }
     }
 
@@ -55,11 +55,11 @@ impl Repository {
         if response.status().is_success() {
             Ok(response)
         } else {
-            Err(self.refusal(response).await)
+            Err(self.status_error(response).await)
         }
     }
 
-    async fn refusal(&self, response: Response) -> Error {
+    async fn status_error(&self, response: Response) -> Error {
         let (server, status) = (http::origin(response.url()), response.status());
         let detail = match status.as_u16() {
             401 | 403 => {
@@ -219,9 +219,9 @@ impl Repository {
     /// The bodies of `response` and of the pages that it links to, within `cap` together.
     async fn pages(&self, mut response: Response, cap: Cap, what: &str) -> Result<Vec<Bytes>> {
         let (mut pages, mut total) = (Vec::new(), 0);
-        while pages.len() < MOST_PAGES {
+        while pages.len() < MAX_PAGES {
             if !response.status().is_success() {
-                return Err(self.refusal(response).await);
+                return Err(self.status_error(response).await);
             }
             let next = next_page(&response);
             let page = self.session.http.read(response, cap, what).await?;
@@ -234,7 +234,7 @@ impl Repository {
                 .send(&self.name, self.access, Request::get(next))
                 .await?;
         }
-        Err(ErrorKind::Content.because(format!("{what} has more than {MOST_PAGES} pages")))
+        Err(ErrorKind::Content.because(format!("{what} has more than {MAX_PAGES} pages")))
     }
 }
 

@@ -23,11 +23,11 @@ pub(crate) struct Session {
     pub http: Http,
     pub options: RegistryOptions,
     /// Never held across a request, so a registry that hangs blocks nobody.
-    learned: Mutex<Learned>,
+    cache: Mutex<SessionCache>,
 }
 
 #[derive(Default)]
-struct Learned {
+struct SessionCache {
     schemes: HashMap<String, &'static str>,
     grants: HashMap<(String, Access), Grant>,
 }
@@ -37,7 +37,7 @@ impl Session {
         Self {
             http,
             options,
-            learned: Mutex::default(),
+            cache: Mutex::default(),
         }
     }
 
@@ -54,7 +54,7 @@ impl Session {
             ))
             .map_err(|error| ErrorKind::Invalid.because(format!("{image} makes no URL: {error}")))
         };
-        let known = self.learned.lock().schemes.get(image.registry()).copied();
+        let known = self.cache.lock().schemes.get(image.registry()).copied();
         let url = with_scheme(known.unwrap_or("https"))?;
         if known.is_none() && http::is_loopback(&url) && self.options.ca_pem.is_none() {
             return with_scheme("http");
@@ -72,7 +72,7 @@ impl Session {
         let key = (image.name(), access);
         // An upload gets no second try, so it spends the margin of the token that just opened it.
         let grant = self
-            .learned
+            .cache
             .lock()
             .grants
             .get(&key)
@@ -96,7 +96,7 @@ impl Session {
         };
         let grant = self.log_in(image, access, challenge, &home).await?;
         request.authorization = Some((home.origin(), grant.header.clone()));
-        self.learned.lock().grants.insert(key, grant);
+        self.cache.lock().grants.insert(key, grant);
         Ok(self.http.send(&mut request).await?)
     }
 
@@ -153,7 +153,7 @@ impl Session {
         let settled = !may_be_plain
             || elsewhere
             || self
-                .learned
+                .cache
                 .lock()
                 .schemes
                 .get(registry)
@@ -187,7 +187,7 @@ impl Session {
             }
         }
         let response = outcome.map_err(Error::from)?;
-        self.learned
+        self.cache
             .lock()
             .schemes
             .insert(registry.to_owned(), scheme);

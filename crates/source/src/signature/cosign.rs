@@ -4,12 +4,12 @@ use serde::Deserialize;
 use sigstore_crypto::{SigningScheme, VerificationKey};
 use sigstore_verify::types::{DerPublicKey, PayloadBytes, SignatureBytes, dsse};
 
-use super::{Policy, Rejection, Signer, Verdict, bad, keyless, statement};
+use super::{Policy, Rejection, SignatureResult, Signer, bad, keyless, statement};
 use crate::Digest;
 use crate::error::excerpt;
 
 const IN_TOTO: &str = "application/vnd.in-toto+json";
-pub(super) const STRANGER: &str = "was not made with any trusted key";
+pub(super) const UNTRUSTED_KEY: &str = "was not made with any trusted key";
 
 /// What cosign signs with, over its versions. A key takes those that fit its algorithm.
 const SCHEMES: [SigningScheme; 8] = [
@@ -69,10 +69,10 @@ pub(super) fn check_simple_signing(
     keyless: bool,
     digest: Digest,
     policy: &Policy,
-) -> Verdict {
+) -> SignatureResult {
     let signature = SignatureBytes::from_base64(signature).map_err(|_| bad("is not base64"))?;
     let signer = signer_of(payload, &signature, policy).ok_or_else(|| {
-        bad(if keyless { "is keyless in cosign's older format, which is not supported (sign with --new-bundle-format)" } else { STRANGER })
+        bad(if keyless { "is keyless in cosign's older format, which is not supported (sign with --new-bundle-format)" } else { UNTRUSTED_KEY })
     })?;
     statement::check_simple_signing(payload, "cosign container image signature", digest)?;
     Ok(signer)
@@ -109,7 +109,7 @@ struct EnvelopeSignature {
     sig: SignatureBytes,
 }
 
-pub(super) fn check_bundle(json: &[u8], digest: Digest, policy: &Policy) -> Verdict {
+pub(super) fn check_bundle(json: &[u8], digest: Digest, policy: &Policy) -> SignatureResult {
     let bundle: Bundle = serde_json::from_slice(json)
         .map_err(|error| bad(format!("is a malformed bundle ({})", excerpt(error))))?;
     let envelope = bundle
@@ -137,7 +137,7 @@ pub(super) fn check_bundle(json: &[u8], digest: Digest, policy: &Policy) -> Verd
     }
     let material = bundle.verification_material;
     if material.certificate.is_none() && material.x509_certificate_chain.is_none() {
-        return Err(bad(STRANGER));
+        return Err(bad(UNTRUSTED_KEY));
     }
     keyless::check(json, digest, policy)
 }

@@ -6,7 +6,7 @@ use sigstore_verify::trust_root::TrustedRoot;
 use sigstore_verify::types::{Bundle, Sha256Hash};
 use sigstore_verify::{VerificationPolicy, Verifier};
 
-use super::{Policy, Signer, Verdict, bad};
+use super::{Policy, SignatureResult, Signer, bad};
 use crate::Digest;
 use crate::error::excerpt;
 
@@ -55,7 +55,7 @@ impl Identity {
 }
 
 /// The caller has checked that the bundle's statement is a signature of `digest`.
-pub(super) fn check(json: &[u8], digest: Digest, policy: &Policy) -> Verdict {
+pub(super) fn check(json: &[u8], digest: Digest, policy: &Policy) -> SignatureResult {
     if policy.identities.is_empty() {
         return Err(bad("is keyless, and no keyless identity is trusted"));
     }

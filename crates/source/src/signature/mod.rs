@@ -1,7 +1,7 @@
 //! Who signed an image, and whether they are trusted.
 
 mod cosign;
-mod findings;
+mod failures;
 #[cfg(any(fuzzing, test))]
 pub(crate) mod fuzzing;
 mod keyless;
@@ -43,14 +43,14 @@ enum Rejection {
     Bad(String),
 }
 
-type Verdict = Result<Signer, Rejection>;
+type SignatureResult = Result<Signer, Rejection>;
 
 fn bad(why: impl Into<String>) -> Rejection {
     Rejection::Bad(why.into())
 }
 
 impl Signature {
-    fn check(&self, digest: Digest, policy: &Policy) -> Verdict {
+    fn check(&self, digest: Digest, policy: &Policy) -> SignatureResult {
         match self {
             Self::Bundle(bundle) => cosign::check_bundle(bundle, digest, policy),
             Self::SimpleSigning {

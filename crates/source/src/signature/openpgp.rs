@@ -7,7 +7,7 @@ use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{Signature, SignatureType};
 use pgp::types::{ExpirationDuration, Fingerprint, KeyDetails, Tag, Timestamp};
 
-use super::{Policy, Signer, Verdict, bad, cosign::STRANGER, pgp_message, statement};
+use super::{Policy, SignatureResult, Signer, bad, cosign::UNTRUSTED_KEY, pgp_message, statement};
 use crate::Digest;
 
 /// A primary key or a subkey.
@@ -17,7 +17,7 @@ pub(super) struct Key {
     /// The identity of its primary key.
     primary: String,
     material: Material,
-    standing: Standing,
+    validity: Validity,
 }
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ enum Material {
 
 /// What a key's own signatures say about it.
 #[derive(Clone, Copy)]
-struct Standing {
+struct Validity {
     revoked: bool,
     may_sign: bool,
     /// In seconds since 1970.
@@ -48,9 +48,9 @@ impl Key {
             .0
         {
             let certificate = certificate.map_err(malformed)?;
-            let primary = primary_standing(&certificate)
+            let primary = primary_validity(&certificate)
                 .ok_or("it is an OpenPGP key with no valid self-signature")?;
-            let mut add = |fingerprint, material, standing| {
+            let mut add = |fingerprint, material, validity| {
                 let signer = Signer {
                     name: name.to_owned(),
                     identity: identity(fingerprint),
@@ -59,7 +59,7 @@ impl Key {
                     signer,
                     primary: identity(certificate.fingerprint()),
                     material,
-                    standing,
+                    validity,
                 });
             };
             add(
@@ -68,11 +68,11 @@ impl Key {
                 primary,
             );
             for subkey in &certificate.public_subkeys {
-                if let Some(standing) = subkey_standing(&certificate, subkey, primary) {
+                if let Some(validity) = subkey_validity(&certificate, subkey, primary) {
                     add(
                         subkey.key.fingerprint(),
                         Material::Subkey(subkey.key.clone()),
-                        standing,
+                        validity,
                     );
                 }
             }
@@ -85,10 +85,10 @@ impl Key {
 
     /// Why this key's signatures do not count now, if they do not.
     fn fault(&self) -> Option<&'static str> {
-        match self.standing {
-            Standing { revoked: true, .. } => Some("is revoked"),
-            Standing { expires, .. } if has_passed(expires) => Some("has expired"),
-            Standing {
+        match self.validity {
+            Validity { revoked: true, .. } => Some("is revoked"),
+            Validity { expires, .. } if has_passed(expires) => Some("has expired"),
+            Validity {
                 may_sign: false, ..
             } => Some("is not a signing key"),
             _ => None,
@@ -116,12 +116,12 @@ pub(super) fn fault(policy: &Policy, identity: &str) -> Option<&'static str> {
         return Some("is not trusted");
     };
     let revokes_it = |key: &&Key| {
-        key.standing.revoked && [identity, &best.primary].contains(&&*key.signer.identity)
+        key.validity.revoked && [identity, &best.primary].contains(&&*key.signer.identity)
     };
     keys.iter().find(revokes_it).unwrap_or(best).fault()
 }
 
-fn primary_standing(certificate: &SignedPublicKey) -> Option<Standing> {
+fn primary_validity(certificate: &SignedPublicKey) -> Option<Validity> {
     let (key, details) = (&certificate.primary_key, &certificate.details);
     let direct = details
         .direct_signatures
@@ -144,7 +144,7 @@ fn primary_standing(certificate: &SignedPublicKey) -> Option<Standing> {
         .iter()
         .map(|signature| signature.key_flags())
         .find(|flags| *flags != Default::default());
-    (!current.is_empty()).then(|| Standing {
+    (!current.is_empty()).then(|| Validity {
         revoked: details
             .revocation_signatures
             .iter()
@@ -158,11 +158,11 @@ fn primary_standing(certificate: &SignedPublicKey) -> Option<Standing> {
     })
 }
 
-fn subkey_standing(
+fn subkey_validity(
     certificate: &SignedPublicKey,
     subkey: &SignedPublicSubKey,
-    primary: Standing,
-) -> Option<Standing> {
+    primary: Validity,
+) -> Option<Validity> {
     let (parent, key) = (&certificate.primary_key, &subkey.key);
     let of_type = |wanted| {
         subkey.signatures.iter().filter(move |signature| {
@@ -173,7 +173,7 @@ fn subkey_standing(
     let agrees = binding
         .embedded_signature()
         .is_some_and(|back| back.verify_primary_key_binding(key, parent).is_ok());
-    Some(Standing {
+    Some(Validity {
         revoked: primary.revoked || of_type(SignatureType::SubkeyRevocation).next().is_some(),
         may_sign: binding.key_flags().sign() && agrees,
         expires: [
@@ -198,11 +198,11 @@ fn has_passed(time: Option<u64>) -> bool {
     time.is_some_and(|time| time <= u64::from(Timestamp::now().as_secs()))
 }
 
-pub(super) fn check(message: &[u8], digest: Digest, policy: &Policy) -> Verdict {
+pub(super) fn check(message: &[u8], digest: Digest, policy: &Policy) -> SignatureResult {
     let (payload, signature) = pgp_message::open(message)?;
     let signed = |key: &&Key| key.made(&signature, payload.data());
     let Some(Key { signer, .. }) = policy.openpgp_keys.iter().find(signed) else {
-        return Err(bad(STRANGER));
+        return Err(bad(UNTRUSTED_KEY));
     };
     if let Some(fault) = fault(policy, &signer.identity) {
         return Err(bad(format!(

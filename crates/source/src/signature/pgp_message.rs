@@ -11,7 +11,7 @@ use super::{Rejection, bad};
 use crate::error::excerpt;
 
 /// Once decompressed. Real ones have about a kilobyte.
-const LONGEST_MESSAGE: u64 = 64 << 10;
+const MAX_MESSAGE_BYTES: u64 = 64 << 10;
 
 pub(super) fn open(message: &[u8]) -> Result<(LiteralData, Signature), Rejection> {
     let mut packets = parse(message)?;
@@ -19,7 +19,7 @@ pub(super) fn open(message: &[u8]) -> Result<(LiteralData, Signature), Rejection
         let mut inner = Vec::new();
         let decompressed = compressed.decompress().map_err(unreadable)?;
         decompressed
-            .take(LONGEST_MESSAGE)
+            .take(MAX_MESSAGE_BYTES)
             .read_to_end(&mut inner)
             .map_err(unreadable)?;
         packets = parse(&inner)?;

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, StreamExt};
 
-use super::findings::Findings;
+use super::failures::SearchFailures;
 use super::statement::COSIGN_PREDICATE;
 use super::{Policy, Rejection, Signature, Signer, WebStore};
 use crate::error::{ErrorKind, Result};
 use crate::http::Http;
+use crate::image_store::ImageStore;
 use crate::manifest::Descriptor;
-use crate::store::Store;
 use crate::{Digest, Image};
 
 /// The artifact and layer type under which `relsync mirror` keeps an OpenPGP signature in a registry.
@@ -29,10 +29,10 @@ struct Search<'a> {
     policy: Arc<Policy>,
     digest: Digest,
     tried: u64,
-    findings: Findings,
+    failures: SearchFailures,
 }
 
-type Outcome = Result<Signer, Findings>;
+type SearchResult = Result<Signer, SearchFailures>;
 
 pub(crate) async fn find_signer(http: &Http, image: &Image, policy: &Policy) -> Result<Signer> {
     if policy.is_empty() {
@@ -44,15 +44,15 @@ pub(crate) async fn find_signer(http: &Http, image: &Image, policy: &Policy) -> 
         policy: shared.clone(),
         digest: image.digest(),
         tried: 0,
-        findings: Findings::default(),
+        failures: SearchFailures::default(),
     };
-    let mut handed = Findings::default();
+    let mut supplied = SearchFailures::default();
     // Side by side, so that a store that hangs does not hide a signature in another.
-    let mut places = FuturesUnordered::<BoxFuture<'_, (usize, Outcome)>>::new();
+    let mut places = FuturesUnordered::<BoxFuture<'_, (usize, SearchResult)>>::new();
     if policy.has_openpgp_keys() {
-        match search().handed_in().await {
+        match search().supplied().await {
             Ok(signer) => return Ok(signer),
-            Err(findings) => handed = findings,
+            Err(failures) => supplied = failures,
         }
         for (position, store) in policy.stores.iter().enumerate() {
             places.push(
@@ -65,41 +65,41 @@ pub(crate) async fn find_signer(http: &Http, image: &Image, policy: &Policy) -> 
     }
     places.push(async { (0, search_registries(image, &search).await) }.boxed());
 
-    let mut findings = Vec::new();
+    let mut failures = Vec::new();
     while let Some((position, outcome)) = places.next().await {
         match outcome {
             Ok(signer) => return Ok(signer),
-            Err(found) => findings.push((position, found)),
+            Err(found) => failures.push((position, found)),
         }
     }
     // In a fixed order, so that the same refusal reads the same each time.
-    findings.sort_by_key(|(position, _)| *position);
+    failures.sort_by_key(|(position, _)| *position);
     // A store was configured because the signatures are there: its silence is no proof of none.
-    let conclusive = findings.iter().all(|(_, found)| found.conclusive);
-    let all = findings
+    let conclusive = failures.iter().all(|(_, found)| found.conclusive);
+    let all = failures
         .into_iter()
         .map(|(_, found)| found)
-        .fold(handed, Findings::merge);
-    Err(Findings { conclusive, ..all }.into_error(image))
+        .fold(supplied, SearchFailures::merge);
+    Err(SearchFailures { conclusive, ..all }.into_error(image))
 }
 
 /// In turn, so that the source is not contacted when a mirror has the signature.
 async fn search_registries<'a>(
     image: &Image,
     search: &(impl Fn() -> Search<'a> + Sync),
-) -> Outcome {
-    let mut all = Findings::default();
+) -> SearchResult {
+    let mut all = SearchFailures::default();
     for store in &image.stores {
         match search().registry(store).await {
             Ok(signer) => return Ok(signer),
-            Err(findings) => all = all.merge(findings),
+            Err(failures) => all = all.merge(failures),
         }
     }
     Err(all)
 }
 
 impl Search<'_> {
-    async fn handed_in(mut self) -> Outcome {
+    async fn supplied(mut self) -> SearchResult {
         let policy = self.policy.clone();
         for (digest, bytes) in &policy.signatures {
             if *digest != self.digest || !self.may_try() {
@@ -120,7 +120,7 @@ impl Search<'_> {
         self.give_up()
     }
 
-    async fn web_store(mut self, store: &WebStore) -> Outcome {
+    async fn web_store(mut self, store: &WebStore) -> SearchResult {
         while let Some(fetched) = store
             .signature(self.http, self.digest, self.tried + 1)
             .await
@@ -142,12 +142,12 @@ impl Search<'_> {
         self.give_up()
     }
 
-    async fn registry(mut self, store: &Store) -> Outcome {
+    async fn registry(mut self, store: &ImageStore) -> SearchResult {
         if let Break(signer) = self.attached(store).await {
             return Ok(signer);
         }
-        self.findings.errors = self
-            .findings
+        self.failures.errors = self
+            .failures
             .errors
             .into_iter()
             .map(|error| error.context(store))
@@ -155,15 +155,15 @@ impl Search<'_> {
         self.give_up()
     }
 
-    async fn attached(&mut self, store: &Store) -> ControlFlow<Signer> {
+    async fn attached(&mut self, store: &ImageStore) -> ControlFlow<Signer> {
         let mut seen = HashSet::new();
         let listed = store.native_referrers(self.digest).await;
         self.referrers(store, listed, &mut seen).await?;
         let listed = store.tagged_referrers(self.digest).await;
-        // Twice with no answer: a third wait would only delay the verdict.
+        // Twice with no answer: a third wait would only delay the result.
         let unreachable = listed.is_err()
             && self
-                .findings
+                .failures
                 .errors
                 .iter()
                 .any(|error| error.kind() == ErrorKind::Retrieve);
@@ -190,7 +190,7 @@ impl Search<'_> {
 
     async fn referrers(
         &mut self,
-        store: &Store,
+        store: &ImageStore,
         listed: Result<Vec<Descriptor>>,
         seen: &mut HashSet<Digest>,
     ) -> ControlFlow<Signer> {
@@ -198,7 +198,7 @@ impl Search<'_> {
         entries.reverse();
         for entry in entries {
             if is_attestation(&entry) {
-                self.findings.attestations = true;
+                self.failures.attestations = true;
                 continue;
             }
             // Under the fallback tag cosign gives the config's type, which says nothing.
@@ -222,7 +222,7 @@ impl Search<'_> {
         Continue(())
     }
 
-    async fn layer(&mut self, store: &Store, layer: &Descriptor) -> ControlFlow<Signer> {
+    async fn layer(&mut self, store: &ImageStore, layer: &Descriptor) -> ControlFlow<Signer> {
         let detached = layer
             .annotation(SIGNATURE_ANNOTATION)
             .filter(|signature| !signature.is_empty());
@@ -255,9 +255,9 @@ impl Search<'_> {
         let (policy, digest) = (self.policy.clone(), self.digest);
         match tokio::task::spawn_blocking(move || signature.check(digest, &policy)).await {
             Ok(Ok(signer)) => return Break(signer),
-            Ok(Err(Rejection::Attestation)) => self.findings.attestations = true,
-            Ok(Err(Rejection::Bad(why))) => self.findings.rejections.push(why),
-            Err(_) => self.findings.rejections.push("could not be parsed".into()),
+            Ok(Err(Rejection::Attestation)) => self.failures.attestations = true,
+            Ok(Err(Rejection::Bad(why))) => self.failures.rejections.push(why),
+            Err(_) => self.failures.rejections.push("could not be parsed".into()),
         }
         Continue(())
     }
@@ -265,24 +265,24 @@ impl Search<'_> {
     fn may_try(&mut self) -> bool {
         self.tried += 1;
         let cap = self.http.limits.signature_count();
-        if self.tried - 1 == cap.most {
-            self.findings
+        if self.tried - 1 == cap.max {
+            self.failures
                 .errors
-                .push(cap.passed_by("the list of signatures"));
+                .push(cap.exceeded_by("the list of signatures"));
         }
-        self.tried <= cap.most
+        self.tried <= cap.max
     }
 
     fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         result
-            .map_err(|error| self.findings.errors.push(error))
+            .map_err(|error| self.failures.errors.push(error))
             .ok()
     }
 
-    fn give_up(self) -> Outcome {
-        Err(Findings {
-            conclusive: self.findings.errors.is_empty(),
-            ..self.findings
+    fn give_up(self) -> SearchResult {
+        Err(SearchFailures {
+            conclusive: self.failures.errors.is_empty(),
+            ..self.failures
         })
     }
 }

@@ -13,7 +13,7 @@ fn real_openpgp_signatures_verify_with_their_own_key_and_digest_alone() {
     let Some(dir) = corpus("signatures") else {
         return;
     };
-    let verdict = |keyring: &str, signed: &str, asked: &str| {
+    let result = |keyring: &str, signed: &str, asked: &str| {
         let mut policy = Policy::default();
         policy
             .add_key(
@@ -51,7 +51,7 @@ fn real_openpgp_signatures_verify_with_their_own_key_and_digest_alone() {
         ("simple.txt", RED_HAT, RED_HAT, "any trusted key"),
         ("combined.txt", RED_HAT, OPENSHIFT_CI, "another image"),
     ] {
-        let got = verdict(keyring, signed, asked);
+        let got = result(keyring, signed, asked);
         assert!(got.contains(expected), "{keyring}: {got}");
     }
 }

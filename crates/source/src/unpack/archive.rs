@@ -13,8 +13,8 @@ use crate::error::{Error, ErrorKind, Result, excerpt};
 
 const PAYLOAD_FOLDERS: [&str; 2] = ["release-manifests", "manifests"];
 /// The tar crate holds an entry's long name and extended attributes in memory, whatever their size.
-const LONGEST_HEADER: u64 = 1 << 20;
-const LONGEST_PATH: usize = 1024;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_PATH_BYTES: usize = 1024;
 /// 64 MiB. A zstd frame names the memory that its reader must set aside.
 const ZSTD_WINDOW_LOG: u32 = 26;
 
@@ -65,7 +65,7 @@ pub(super) fn read(
 
 impl Layer<'_> {
     fn read_archive(&mut self, reader: Reader) -> Result<()> {
-        let (position, allowed) = (Cell::new(0), Cell::new(LONGEST_HEADER));
+        let (position, allowed) = (Cell::new(0), Cell::new(MAX_HEADER_BYTES));
         let cancelled = reader.cancelled.clone();
         let inner = decompress(reader).map_err(malformed)?;
         let mut archive = tar::Archive::new(Metered {
@@ -84,7 +84,7 @@ impl Layer<'_> {
                 total,
                 format_args!("the unpacked image, at {},", excerpt(&path)),
             )?;
-            allowed.set(end.saturating_add(LONGEST_HEADER));
+            allowed.set(end.saturating_add(MAX_HEADER_BYTES));
             self.visit(
                 normalize(&path)?,
                 entry.header().entry_type(),
@@ -143,9 +143,9 @@ impl Layer<'_> {
     }
 
     fn count(&mut self, path: &str) -> Result<()> {
-        if path.len() > LONGEST_PATH {
+        if path.len() > MAX_PATH_BYTES {
             return Err(ErrorKind::Content.because(format!(
-                "the path {} is longer than {LONGEST_PATH} bytes",
+                "the path {} is longer than {MAX_PATH_BYTES} bytes",
                 excerpt(path)
             )));
         }
@@ -238,8 +238,8 @@ impl Read for Metered<'_> {
         if self.position.get() > self.allowed.get() {
             return Err(io::Error::other("an entry's header is over 1 MiB"));
         }
-        let most = buffer.len().min(64 << 10);
-        let count = self.inner.read(&mut buffer[..most])?;
+        let max = buffer.len().min(64 << 10);
+        let count = self.inner.read(&mut buffer[..max])?;
         self.position.set(self.position.get() + count as u64);
         Ok(count)
     }

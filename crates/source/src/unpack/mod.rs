@@ -18,7 +18,7 @@ use crate::manifest::{self, Descriptor, Manifest};
 use crate::{Image, Limits};
 
 /// Indexes of indexes are legal, and two levels are all that anyone makes.
-pub(crate) const DEEPEST_INDEX: usize = 4;
+pub(crate) const MAX_INDEX_DEPTH: usize = 4;
 const TITLE: &str = "org.opencontainers.image.title";
 
 /// What an image or artifact holds.
@@ -81,7 +81,7 @@ pub(crate) async fn fetch(image: &Image, limits: Limits) -> Result<Contents> {
 
 async fn payload_manifest(image: &Image) -> Result<Manifest> {
     let mut manifest = Manifest::clone(&image.manifest);
-    for _ in 0..DEEPEST_INDEX {
+    for _ in 0..MAX_INDEX_DEPTH {
         if !manifest.is_index() {
             return Ok(manifest);
         }

@@ -209,7 +209,7 @@ async fn a_flux_artifact_is_kept_whole() {
 #[tokio::test]
 async fn each_limit_is_named_with_the_file_that_passed_it() {
     let layers = [layer(&["manifests/a"]), layer(&["manifests/long"])];
-    for (name, most, culprit) in [
+    for (name, max, culprit) in [
         ("compressed-bytes", 4095, "4096 bytes"),
         ("unpacked-bytes", 2000, "manifests/long"),
         ("payload-bytes", 24, "manifests/long"),
@@ -217,7 +217,7 @@ async fn each_limit_is_named_with_the_file_that_passed_it() {
         ("files", 1, "manifests/long"),
     ] {
         let mut limits = Limits::default();
-        assert!(limits.set(name, most));
+        assert!(limits.set(name, max));
         let error = unpack(manifest::OCI_CONFIG, &layers, limits, |_| ())
             .await
             .unwrap_err();

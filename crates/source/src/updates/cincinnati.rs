@@ -15,10 +15,10 @@ use crate::http::{self, Http, Request};
 use crate::manifest::null_as_default;
 
 /// Edges and risks are listed apart and multiply, so a small reply could otherwise fill memory.
-const MOST_RISKS_ON_EDGES: usize = 1_000_000;
+const MAX_RISKS_ON_EDGES: usize = 1_000_000;
 
 /// Of risks, and of the channels that nodes name. Each takes far more memory than text.
-const MOST_NAMES: usize = 100_000;
+const MAX_NAMES: usize = 100_000;
 
 /// A Cincinnati server, or a static JSON file on any web server.
 #[derive(Clone)]
@@ -166,7 +166,7 @@ impl Graph {
             .conditional_edges
             .iter()
             .map(|group| group.risks.len());
-        if channels.chain(risks).sum::<usize>() > MOST_NAMES {
+        if channels.chain(risks).sum::<usize>() > MAX_NAMES {
             return Err(malformed("it names too many channels and risks"));
         }
         let mut graph = Self::default();
@@ -203,7 +203,7 @@ impl Graph {
             }
             graph.edges[from].insert(to, Vec::new());
         }
-        let mut room = MOST_RISKS_ON_EDGES;
+        let mut room = MAX_RISKS_ON_EDGES;
         for group in reply.conditional_edges {
             if group.risks.is_empty() && !group.edges.is_empty() {
                 return Err(malformed("it has conditional edges with no risk"));

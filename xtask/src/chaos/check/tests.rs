@@ -31,7 +31,7 @@ fn completed(versions: &[(u64, &str)]) -> Event {
 
 fn broken_by(doctor: impl FnOnce(&mut Vec<Event>)) -> Vec<Invariant> {
     let mut events = vec![
-        written(BYSTANDER, "theirs"),
+        written(FOREIGN, "theirs"),
         Event::Accepted(1, "1.0.0".into()),
         written("base", "1.0.0"),
         written("early-a", "1.0.0"),
@@ -95,7 +95,7 @@ fn a_level_that_starts_before_the_one_below_is_healthy_is_caught() {
 #[test]
 fn deleting_a_strangers_object_is_caught() {
     assert_eq!(
-        broken_by(|events| events.push(deleted(BYSTANDER))),
+        broken_by(|events| events.push(deleted(FOREIGN))),
         [OnlyItsOwnIsDeleted]
     );
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use relsync_lab::{Client, ControlPlane, Run, Value, http, scratch_dir, write_files};
 
-use super::stage::{USER, peak_mib};
+use super::testbed::{USER, peak_mib};
 
 const CONNECTIONS: usize = 16;
 /// How long a new CRD may take to be served.

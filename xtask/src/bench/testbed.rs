@@ -6,20 +6,20 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use relsync_lab::{Client, ControlPlane, Operator, Request, Value, json, memory_kib, within};
 
-use super::{rivals::Floor, workload::Workload};
+use super::{baselines::Floor, workload::Workload};
 
 /// Whoever is measured acts as this user.
 pub const USER: &str = "operator";
 const STORE: &str = "relsync-system";
 const TIMEOUT: Duration = Duration::from_mins(15);
 
-pub struct Stage {
+pub struct Testbed {
     pub plane: Arc<ControlPlane>,
     /// With leader election, as it is deployed. Not yet started.
     pub operator: Operator,
 }
 
-impl Stage {
+impl Testbed {
     /// The same for every tool: relsync's CRDs, and the namespaces that `workload` needs.
     pub fn new(workload: &Workload) -> Result<Self> {
         let plane = ControlPlane::private();

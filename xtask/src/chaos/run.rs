@@ -9,18 +9,18 @@ use relsync_lab::{
     Change, Client, Fault, MockRequest, Operator, Proxy, Release, Value, json, tools, write_files,
 };
 
-use super::Theatre;
+use super::SharedLab;
 use super::check::{self, Event};
-use super::payloads::{self, ADOPTED, BYSTANDER, JOB, SIGNED, WORKLOAD};
+use super::payloads::{self, ADOPTED, FOREIGN, JOB, SIGNED, WORKLOAD};
 
 pub const FAILED: &str = "runs that FAILED";
 /// Longer than the operator's longest pause between two tries.
-const CONVERGE_WITHIN: Duration = Duration::from_secs(150);
+const CONVERGE_TIMEOUT: Duration = Duration::from_secs(150);
 /// How long the workload takes to become healthy: time enough for a level to start too early.
 const STARTUP: Duration = Duration::from_millis(150);
 
-pub struct Stage<'a> {
-    pub theatre: &'a Theatre,
+pub struct Run<'a> {
+    pub lab: &'a SharedLab,
     /// Names the ClusterRelease and the one namespace, which holds its objects and its store.
     pub name: String,
     pub cluster: Client,
@@ -32,30 +32,30 @@ pub struct Stage<'a> {
     /// The last state of each of the release's objects, by name.
     objects: BTreeMap<String, Value>,
     /// The UIDs of what the run itself has deleted.
-    vandalised: BTreeSet<String>,
+    deleted_by_run: BTreeSet<String>,
     /// The workloads that have yet to become healthy.
     unhealthy_since: BTreeMap<String, Instant>,
     /// What happened, for whoever must explain a failure.
-    story: String,
+    timeline: String,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Run<'a> {
     /// Sets a run up. `decide` picks the faults of both proxies. No operator is started.
     pub fn new(
-        theatre: &'a Theatre,
+        lab: &'a SharedLab,
         replicas: usize,
         decide: impl Fn(&MockRequest) -> Option<Fault> + Clone + Send + Sync + 'static,
     ) -> Self {
-        let (plane, _up) = (&theatre.plane, theatre.uptime.read());
+        let (plane, _up) = (&lab.plane, lab.uptime.read());
         let user = plane.new_operator_user();
         let name = user.replace("operator", "chaos") + "-run";
-        theatre.recorder.take(&name);
+        lab.recorder.take(&name);
         let cluster = plane.client().in_namespace(&name);
         cluster.create_namespace(&name);
         cluster.apply(config_map(ADOPTED, "theirs"));
-        cluster.apply(config_map(BYSTANDER, "theirs"));
+        cluster.apply(config_map(FOREIGN, "theirs"));
         let label = json!({"metadata": {"labels": {"relsync.dev/release": name}}});
-        cluster.object("ConfigMap", BYSTANDER).patch(label);
+        cluster.object("ConfigMap", FOREIGN).patch(label);
 
         let api = Proxy::start(plane.url(), Some(plane.ca()), decide.clone());
         let kubeconfig =
@@ -66,34 +66,34 @@ impl<'a> Stage<'a> {
             operator.leader_election = replicas > 1;
             operator
         };
-        let spec = json!({"verification": theatre.signer.verification(), "defaultNamespace": name});
+        let spec = json!({"verification": lab.signer.verification(), "defaultNamespace": name});
         Self {
             operators: (0..replicas).map(operator).collect(),
-            registry: Proxy::start(&format!("http://{}", theatre.registry.host()), None, decide),
+            registry: Proxy::start(&format!("http://{}", lab.registry.host()), None, decide),
             release: Release::new(&cluster, &name, json!({"run": name}), spec),
             events: Vec::new(),
             objects: BTreeMap::new(),
-            vandalised: BTreeSet::new(),
+            deleted_by_run: BTreeSet::new(),
             unhealthy_since: BTreeMap::new(),
-            story: String::new(),
-            theatre,
+            timeline: String::new(),
+            lab,
             name,
             cluster,
             api,
         }
     }
 
-    /// Counts something that the run does, and puts it in the story.
+    /// Counts something that the run does, and puts it in the timeline.
     pub fn note(&mut self, what: &str) {
-        self.theatre.tally.add(what, 1);
-        let _ = writeln!(self.story, "{} -- {what}", jiff::Timestamp::now());
+        self.lab.counters.add(what, 1);
+        let _ = writeln!(self.timeline, "{} -- {what}", jiff::Timestamp::now());
     }
 
     /// Asks for a version, be it an older one.
     pub fn request(&mut self, version: &str) {
-        let _up = self.theatre.uptime.read();
+        let _up = self.lab.uptime.read();
         self.note("requests");
-        let image = format!("{}{}", self.registry.host(), self.theatre.images[version]);
+        let image = format!("{}{}", self.registry.host(), self.lab.images[version]);
         let waive = json!([{"check": "Downgrade", "version": version}]);
         self.release
             .request_with(&image, json!({"desiredUpdate": {"waive": waive}}));
@@ -118,7 +118,7 @@ impl<'a> Stage<'a> {
             false => self.tamper(&path, Some("merge"), json!({"data": {"value": "drift"}})),
         };
         if hit {
-            self.vandalised.extend(delete.then(|| uid.to_string()));
+            self.deleted_by_run.extend(delete.then(|| uid.to_string()));
             self.note("objects edited or deleted");
         }
     }
@@ -126,7 +126,7 @@ impl<'a> Stage<'a> {
     /// Patches or deletes `path` in the namespace, behind the operator's back. Says if that worked.
     pub fn tamper(&self, path: &str, patch: Option<&str>, body: Value) -> bool {
         use relsync_lab::http::{Method, send};
-        let _up = self.theatre.uptime.read();
+        let _up = self.lab.uptime.read();
         let path = format!("/api/v1/namespaces/{}/{path}", self.name);
         let request = match patch {
             Some(kind) => (self.cluster.request(Method::PATCH, &path))
@@ -137,13 +137,13 @@ impl<'a> Stage<'a> {
     }
 
     /// Keeps the record and plays the workload's controller, until `done` or for `limit`.
-    pub fn play(&mut self, limit: Duration, mut done: impl FnMut(&mut Self) -> bool) -> bool {
+    pub fn pump(&mut self, limit: Duration, mut done: impl FnMut(&mut Self) -> bool) -> bool {
         let start = Instant::now();
         loop {
-            for change in self.theatre.recorder.take(&self.name) {
+            for change in self.lab.recorder.take(&self.name) {
                 if let Some(event) = self.interpret(change) {
                     let _ = writeln!(
-                        self.story,
+                        self.timeline,
                         "{} {:>4} {}",
                         jiff::Timestamp::now(),
                         self.events.len(),
@@ -155,7 +155,7 @@ impl<'a> Stage<'a> {
             for (name, _) in
                 (self.unhealthy_since).extract_if(.., |_, since| since.elapsed() >= STARTUP)
             {
-                let _up = self.theatre.uptime.read();
+                let _up = self.lab.uptime.read();
                 // The Job may be gone, or be another by now, which then has its own turn.
                 if let Some(live) = self.objects.get(&name) {
                     let kind = live["kind"].as_str().unwrap_or_default();
@@ -189,7 +189,7 @@ impl<'a> Stage<'a> {
                 let uid = self.objects.remove(&name)?["metadata"]["uid"].to_string();
                 Some(Event::Deleted {
                     name,
-                    by_relsync: !self.vandalised.contains(&uid),
+                    by_relsync: !self.deleted_by_run.contains(&uid),
                 })
             }
             "configmaps" | "deployments" | "jobs" => {
@@ -218,7 +218,7 @@ impl<'a> Stage<'a> {
     }
 
     /// The ClusterRelease as last recorded.
-    pub fn shown(&self) -> &Value {
+    pub fn observed(&self) -> &Value {
         let release = self.events.iter().rev().find_map(|event| match event {
             Event::Release(release) => Some(release),
             _ => None,
@@ -226,47 +226,42 @@ impl<'a> Stage<'a> {
         release.unwrap_or(&Value::Null)
     }
 
-    /// Whether status is Ready at `goal`, and the namespace holds that release and no other.
-    pub fn is_at(&self, goal: &str) -> bool {
-        let wanted = payloads::objects(goal);
+    /// Whether status is Ready at `target`, and the namespace holds that release and no other.
+    pub fn is_at(&self, target: &str) -> bool {
+        let wanted = payloads::objects(target);
         let is_there = |name| {
             self.objects
                 .get(name)
-                .is_some_and(|object| payloads::content(object) == goal)
+                .is_some_and(|object| payloads::content(object) == target)
         };
-        check::is_ready(self.shown())
-            && self.shown()["status"]["desired"]["version"] == goal
+        check::is_ready(self.observed())
+            && self.observed()["status"]["desired"]["version"] == target
             && wanted.iter().all(|(_, name)| is_there(*name))
-            && self
-                .objects
-                .keys()
-                .filter(|name| *name != BYSTANDER)
-                .count()
-                == wanted.len()
+            && self.objects.keys().filter(|name| *name != FOREIGN).count() == wanted.len()
     }
 
-    /// Waits, without helping, until the cluster is at `goal` or `interrupted` says so.
-    pub fn converge(&mut self, goal: &str, interrupted: impl Fn() -> bool) -> bool {
-        self.theatre.recorder.catch_up();
-        self.play(CONVERGE_WITHIN, |stage| interrupted() || stage.is_at(goal))
+    /// Waits, without helping, until the cluster is at `target` or `interrupted` says so.
+    pub fn converge(&mut self, target: &str, interrupted: impl Fn() -> bool) -> bool {
+        self.lab.recorder.catch_up();
+        self.pump(CONVERGE_TIMEOUT, |run| interrupted() || run.is_at(target))
     }
 
     /// Checks the record, and reports the run under `title`.
-    pub fn judge(mut self, title: &str, goal: &str) {
-        let mut breaches: Vec<_> = (check::check(&self.events, goal).iter())
-            .map(|(invariant, breach)| format!("{invariant:?}: {breach}"))
+    pub fn verify(mut self, title: &str, target: &str) {
+        let mut violations: Vec<_> = (check::check(&self.events, target).iter())
+            .map(|(invariant, violation)| format!("{invariant:?}: {violation}"))
             .collect();
         let logs: Vec<_> = self.operators.iter().map(Operator::log).collect();
         let logs = logs.join("\n--- the other replica\n");
-        breaches.extend(
+        violations.extend(
             logs.lines()
                 .find(|line| line.contains("panicked"))
                 .map(Into::into),
         );
-        self.theatre
-            .tally
+        self.lab
+            .counters
             .add("recorded writes checked", self.events.len());
-        if breaches.is_empty() {
+        if violations.is_empty() {
             self.note("runs that passed");
             return println!("ok      {title}");
         }
@@ -279,12 +274,12 @@ impl<'a> Stage<'a> {
             &dir,
             &[(
                 &file,
-                &format!("{}\n--- the operator's log\n{logs}", self.story),
+                &format!("{}\n--- the operator's log\n{logs}", self.timeline),
             )],
         );
         println!(
             "FAILED  {title}: {}\n        see {}",
-            breaches.join("; "),
+            violations.join("; "),
             dir.join(file).display()
         );
     }

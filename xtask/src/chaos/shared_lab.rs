@@ -5,13 +5,13 @@ use std::sync::{Arc, RwLock};
 
 use relsync_lab::{ControlPlane, Recorder, Registry, Signer, scratch_dir, write_files};
 
-use super::Tally;
+use super::Counters;
 use super::payloads::{self, SIGNED, UNSIGNED};
 
-pub struct Theatre {
+pub struct SharedLab {
     pub plane: Arc<ControlPlane>,
     pub recorder: Recorder,
-    pub tally: Arc<Tally>,
+    pub counters: Arc<Counters>,
     /// Held for writing while the API server is down, and for reading by whoever needs it up.
     pub uptime: RwLock<()>,
     pub registry: Registry,
@@ -20,8 +20,8 @@ pub struct Theatre {
     pub images: BTreeMap<&'static str, String>,
 }
 
-impl Theatre {
-    pub fn open() -> Self {
+impl SharedLab {
+    pub fn start() -> Self {
         let plane = ControlPlane::builder().flag(Recorder::FLAG).start();
         plane.install_crds();
         let registry = Registry::start_any();
@@ -40,7 +40,7 @@ impl Theatre {
         Self {
             images: SIGNED.into_iter().chain([UNSIGNED]).map(publish).collect(),
             recorder: Recorder::start(&plane),
-            tally: Arc::default(),
+            counters: Arc::default(),
             uptime: RwLock::default(),
             plane,
             registry,

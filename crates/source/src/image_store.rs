@@ -16,12 +16,12 @@ use crate::registry::Repository;
 use crate::{Digest, Reference};
 
 #[derive(Clone)]
-pub(crate) enum Store {
+pub(crate) enum ImageStore {
     Registry(Repository),
     Layout(Layout),
 }
 
-impl Store {
+impl ImageStore {
     pub async fn tagged(&self, tag: &str) -> Result<Option<Manifest>> {
         match self {
             Self::Registry(repository) => repository
@@ -185,7 +185,7 @@ fn checked(content: ByteStream, digest: Digest, size: u64) -> ByteStream {
     .boxed()
 }
 
-impl fmt::Display for Store {
+impl fmt::Display for ImageStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Registry(repository) => f.write_str(&repository.name.name()),

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use relsync_lab::{Release, json};
 
 use super::{
-    figures::{Sheet, percentile},
-    stage::{Stage, USER, breakdown, is_lease, is_to_object},
+    figures::{CaseFigures, percentile},
+    testbed::{Testbed, USER, breakdown, is_lease, is_to_object},
     workload::{NAMESPACE, Namespaces, Workload, small_folder},
 };
 
@@ -16,41 +16,41 @@ const DISTURBANCES: usize = 200;
 /// Longer than the applier lets changes to its record stay unsaved.
 const LAST_SAVE: Duration = Duration::from_secs(6);
 
-pub fn changes(workload: &Workload, sheet: &mut Sheet) -> Result<()> {
+pub fn changes(workload: &Workload, results: &mut CaseFigures) -> Result<()> {
     let publish = |version, count| {
         let dir = small_folder(count, Namespaces::Existing, "two");
         workload.publisher.publish(version, &dir)
     };
     let (update, large) = (publish("1.0.1", 5_000), publish("1.0.2", 50_000));
-    let mut stage = Stage::new(workload)?;
-    stage.request(&workload.releases)?;
-    stage.operator.start();
-    stage.wait_rollouts(1)?;
-    let release = Release::new(&stage.plane.client(), "small", json!({}), json!({}));
+    let mut testbed = Testbed::new(workload)?;
+    testbed.request(&workload.releases)?;
+    testbed.operator.start();
+    testbed.wait_rollouts(1)?;
+    let release = Release::new(&testbed.plane.client(), "small", json!({}), json!({}));
 
-    let audit = stage.plane.audit(USER);
+    let audit = testbed.plane.audit(USER);
     release.request(&update);
-    stage.wait_rollouts(2)?;
+    testbed.wait_rollouts(2)?;
     let requests = audit.requests();
-    sheet.record("update, requests", requests.len() as f64);
-    sheet.remark(&breakdown(&requests));
+    results.record("update, requests", requests.len() as f64);
+    results.log(&breakdown(&requests));
 
-    stage.operator.terminate();
-    let audit = stage.plane.audit(USER);
-    stage.operator.start();
+    testbed.operator.terminate();
+    let audit = testbed.plane.audit(USER);
+    testbed.operator.start();
     sleep(LAST_SAVE);
-    stage.wait_quiet();
+    testbed.wait_quiet();
     let requests = audit.requests();
     let writes = requests
         .iter()
         .filter(|it| it.is_write() && is_to_object(it));
-    sheet.record("restart, requests", requests.len() as f64);
-    sheet.record("restart, writes to objects", writes.count() as f64);
-    sheet.remark(&breakdown(&requests));
+    results.record("restart, requests", requests.len() as f64);
+    results.record("restart, writes to objects", writes.count() as f64);
+    results.log(&breakdown(&requests));
 
-    repairs(&stage, 1000, "repair", sheet)?;
+    repairs(&testbed, 1000, "repair", results)?;
     release.request(&large);
-    repairs(&stage, 2000, "repair while loading", sheet)?;
+    repairs(&testbed, 2000, "repair while loading", results)?;
     ensure!(
         release.condition("ReleaseAccepted")["status"] == "Unknown",
         "the candidate was not loading throughout the repairs"
@@ -59,10 +59,15 @@ pub fn changes(workload: &Workload, sheet: &mut Sheet) -> Result<()> {
 }
 
 /// Times each repair from the answer to the disturbance until the answer to the write that undoes it.
-fn repairs(stage: &Stage, first_item: usize, figure: &str, sheet: &mut Sheet) -> Result<()> {
-    let user = stage.plane.new_operator_user();
-    let client = stage.client(&user).in_namespace(NAMESPACE);
-    let (theirs, ours) = (stage.plane.audit(&user), stage.plane.audit(USER));
+fn repairs(
+    testbed: &Testbed,
+    first_item: usize,
+    figure: &str,
+    results: &mut CaseFigures,
+) -> Result<()> {
+    let user = testbed.plane.new_operator_user();
+    let client = testbed.client(&user).in_namespace(NAMESPACE);
+    let (theirs, ours) = (testbed.plane.audit(&user), testbed.plane.audit(USER));
     for number in first_item..first_item + DISTURBANCES {
         let object = client.object("ConfigMap", &format!("item-{number}"));
         if number % 2 == 0 {
@@ -83,35 +88,35 @@ fn repairs(stage: &Stage, first_item: usize, figure: &str, sheet: &mut Sheet) ->
         let at = at.context("the audit log lacks a repair")?;
         delays.push(at.duration_since(disturbance.answered).as_millis_f64());
     }
-    sheet.record(&format!("{figure}, median ms"), percentile(&delays, 50));
+    results.record(&format!("{figure}, median ms"), percentile(&delays, 50));
     let slow = percentile(&delays, 99);
-    sheet.record(&format!("{figure}, 99th percentile ms"), slow);
+    results.record(&format!("{figure}, 99th percentile ms"), slow);
     Ok(())
 }
 
 /// With the OpenShift payload too if it is there, since each kind costs a watch.
-pub fn rest(workload: &Workload, duration: Duration, sheet: &mut Sheet) -> Result<()> {
+pub fn rest(workload: &Workload, duration: Duration, results: &mut CaseFigures) -> Result<()> {
     let openshift = Workload::openshift()?;
     let workloads = openshift.iter().chain([workload]);
     let releases: Vec<_> = workloads.flat_map(|it| it.releases.clone()).collect();
-    let mut stage = Stage::new(workload)?;
-    stage.request(&releases)?;
-    stage.operator.start();
-    stage.wait_rollouts(releases.len())?;
+    let mut testbed = Testbed::new(workload)?;
+    testbed.request(&releases)?;
+    testbed.operator.start();
+    testbed.wait_rollouts(releases.len())?;
     sleep(LAST_SAVE);
 
-    let (audit, before) = (stage.plane.audit(USER), stage.cpu_seconds()?);
+    let (audit, before) = (testbed.plane.audit(USER), testbed.cpu_seconds()?);
     sleep(duration);
-    let (mut requests, busy) = (audit.requests(), stage.cpu_seconds()? - before);
-    sheet.remark(&breakdown(&requests));
+    let (mut requests, busy) = (audit.requests(), testbed.cpu_seconds()? - before);
+    results.log(&breakdown(&requests));
     requests.retain(|request| !(is_lease(request) && request.is_write()));
     let writes = requests.iter().filter(|request| request.is_write());
     let seconds = duration.as_secs_f64();
-    sheet.record("writes but the Lease", writes.count() as f64);
-    sheet.record(
+    results.record("writes but the Lease", writes.count() as f64);
+    results.record(
         "other requests a minute",
         requests.len() as f64 * 60.0 / seconds,
     );
-    sheet.record("percent of a core", busy * 100.0 / seconds);
+    results.record("percent of a core", busy * 100.0 / seconds);
     Ok(())
 }

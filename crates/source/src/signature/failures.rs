@@ -4,10 +4,10 @@ use crate::Image;
 use crate::error::{Error, ErrorKind};
 
 /// More reasons than this would crowd out the advice.
-const MOST_REASONS: usize = 3;
+const MAX_REASONS: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(super) struct SearchFailures {
     /// Each completes "a signature …".
     pub rejections: Vec<String>,
     pub attestations: bool,
@@ -16,7 +16,7 @@ pub(super) struct Findings {
     pub conclusive: bool,
 }
 
-impl Findings {
+impl SearchFailures {
     pub fn merge(mut self, other: Self) -> Self {
         self.rejections.extend(other.rejections);
         self.errors.extend(other.errors);
@@ -37,8 +37,8 @@ impl Findings {
                 .context(format!("no trusted signature of {image} within the limits"));
         }
         let errors = distinct(self.errors);
-        let trouble = (!errors.is_empty()).then(|| Error::all(&errors));
-        let aside = trouble
+        let lookup_error = (!errors.is_empty()).then(|| Error::all(&errors));
+        let aside = lookup_error
             .as_ref()
             .map(|error| format!(" (also: {error})"))
             .unwrap_or_default();
@@ -48,7 +48,7 @@ impl Findings {
                 "bad signature on {image}: a signature {reasons}; sign it with a trusted key, or trust its signer{aside}"
             ));
         }
-        match trouble {
+        match lookup_error {
             Some(error) if !self.conclusive => {
                 error.context(format!("cannot look up the signatures of {image}"))
             }
@@ -69,7 +69,7 @@ impl Findings {
 fn distinct<T: PartialEq>(items: Vec<T>) -> Vec<T> {
     let mut kept = Vec::new();
     for item in items {
-        if kept.len() < MOST_REASONS && !kept.contains(&item) {
+        if kept.len() < MAX_REASONS && !kept.contains(&item) {
             kept.push(item);
         }
     }
