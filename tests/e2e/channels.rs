@@ -143,7 +143,7 @@ fn retrieved_updates_says_why_a_channel_cannot_be_read() {
 }
 
 #[test]
-fn a_version_resolves_through_the_graph_and_a_far_one_gets_directions() {
+fn a_version_resolves_through_the_graph_and_a_distant_one_is_answered_with_its_path() {
     let t = fixture("resolve");
     let [v1, v2, v3, v4] = ["1.0.0", "1.1.0", "1.1.1", "1.2.0"].map(|version| publish(&t, version));
     let nodes = [

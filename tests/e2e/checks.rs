@@ -37,7 +37,7 @@ fn named<'a>(checks: &'a Value, name: &str) -> &'a Value {
 
 /// Waits until `check`, and no other, refuses the candidate with `result`. Returns its message.
 #[track_caller]
-fn refusal(release: &Release, check: &str, result: &str) -> String {
+fn rejection(release: &Release, check: &str, result: &str) -> String {
     let summary = release.wait_rejected("PreconditionChecks");
     assert!(summary.contains(check), "{summary}");
     let checks = release.field("/status/candidate/checks");
@@ -62,7 +62,7 @@ fn refusal(release: &Release, check: &str, result: &str) -> String {
 fn refuse(t: &Fixture, image: &str, check: &str) -> String {
     let audit = t.audit();
     t.release.request(image);
-    let message = refusal(&t.release, check, "Failed");
+    let message = rejection(&t.release, check, "Failed");
     assert_eq!(managed_writes(t, &audit), [""; 0]);
     message
 }

@@ -30,8 +30,8 @@ fn the_accepted_release_is_repaired_whatever_is_wrong_with_the_candidate() {
     let next = [("app.yaml", two.as_str())];
 
     let unsigned = t.publish_unsigned("1.1.0", &next);
-    let strangers = t.publish_unsigned("1.2.0", &next);
-    Signer::generate().cosign(&t.registry, &strangers, SignatureFormat::Bundle);
+    let untrusted_image = t.publish_unsigned("1.2.0", &next);
+    Signer::generate().cosign(&t.registry, &untrusted_image, SignatureFormat::Bundle);
     let missing = format!("{}/{}:nowhere", t.registry.host(), t.name);
     let corrupt = t.publish("1.3.0", &next);
     t.registry.corrupt_blob(&t.registry.layer_digest(&corrupt));
@@ -42,7 +42,7 @@ fn the_accepted_release_is_repaired_whatever_is_wrong_with_the_candidate() {
     for (desired, reason, cause) in [
         (json!({"image": unsigned}), "VerifyPayload", "no signature"),
         (
-            json!({"image": strangers, "force": true}),
+            json!({"image": untrusted_image, "force": true}),
             "VerifyPayload",
             "trusted",
         ),
@@ -141,13 +141,13 @@ fn a_hanging_load_shows_at_once_and_is_cancelled_by_a_change_of_the_spec() {
 }
 
 #[test]
-fn a_refused_candidate_is_accepted_once_it_is_signed_and_never_flaps_until_then() {
+fn a_rejected_candidate_is_accepted_once_it_is_signed_and_never_flaps_until_then() {
     let mut t = Fixture::new("signed-late");
     t.install("1.0.0", &[("app.yaml", &files("one"))]);
     let v2 = t.publish_unsigned("1.1.0", &[("app.yaml", &files("two"))]);
     t.release.request(&v2);
     t.release.wait_rejected("VerifyPayload");
-    let (refused, audit) = (t.release.condition("ReleaseAccepted"), t.audit());
+    let (rejected, audit) = (t.release.condition("ReleaseAccepted"), t.audit());
 
     let wait_for_attempts = |t: &Fixture, count| {
         eventually("it has been tried again", || {
@@ -161,7 +161,7 @@ fn a_refused_candidate_is_accepted_once_it_is_signed_and_never_flaps_until_then(
     t.operator.kill();
     t.operator.start();
     wait_for_attempts(&t, 2.0);
-    assert_eq!(t.release.condition("ReleaseAccepted"), refused);
+    assert_eq!(t.release.condition("ReleaseAccepted"), rejected);
     assert!(
         audit
             .writes()
@@ -315,7 +315,7 @@ fn the_log_can_be_json_the_probes_answer_and_sigterm_is_a_clean_stop() {
 }
 
 #[test]
-fn a_malformed_spec_is_refused_when_it_is_applied() {
+fn a_malformed_spec_is_rejected_when_it_is_applied() {
     let t = Fixture::stopped(ControlPlane::shared(), "schema");
     let apply = |name: &str, spec: Value| {
         t.cluster.try_apply(json!({"apiVersion": "relsync.dev/v1", "kind": "ClusterRelease", "metadata": {"name": name}, "spec": spec}))

@@ -44,15 +44,15 @@ fn the_api_server_dials_no_webhook() {
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps"]}],
         }],
     }));
-    let refusal = eventually("the webhook is in force", || {
+    let rejection = eventually("the webhook is in force", || {
         cluster.try_apply(config_map("a", "x")).err()
     });
-    assert!(refusal.contains("failed calling webhook"), "{refusal}");
+    assert!(rejection.contains("failed calling webhook"), "{rejection}");
     assert_eq!(webhook.accepted(), 0);
 }
 
 #[test]
-fn played_controllers_satisfy_kubectl() {
+fn simulated_workload_status_satisfies_kubectl() {
     let plane = ControlPlane::shared();
     let cluster = plane.client();
     cluster.apply(deployment("played", "web:1") + &job("played", "job:1") + &job("lost", "job:1"));

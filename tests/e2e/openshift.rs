@@ -14,7 +14,7 @@ fn file(name: &str) -> String {
 }
 
 #[test]
-fn annotations_templates_and_capabilities_select_and_shape_the_objects() {
+fn annotations_templates_and_capabilities_select_and_render_the_objects() {
     let mut site = Site::new();
     let marked = |name: &str, key: &str, value| {
         (
@@ -102,12 +102,12 @@ fn annotations_templates_and_capabilities_select_and_shape_the_objects() {
     site.request(&odd, false);
     site.wait_message("ReleaseAccepted", "no update can be verified");
     site.request(&odd, true);
-    let refusal = site.wait_message("ReleaseAccepted", "{{.Images}}");
+    let rejection = site.wait_message("ReleaseAccepted", "{{.Images}}");
     assert!(
-        refusal["message"]
+        rejection["message"]
             .to_string()
             .contains("0000_00_own_01.yaml"),
-        "{refusal}"
+        "{rejection}"
     );
 }
 
@@ -283,7 +283,7 @@ fn it_does_not_run_beside_a_live_cvo_and_carries_on_from_a_dead_one() {
 }
 
 #[test]
-fn the_corpus_installs_and_each_object_that_the_server_refuses_is_named() {
+fn the_corpus_installs_and_each_object_that_the_server_rejects_is_named() {
     let Some(corpus) = tools::corpus("openshift") else {
         return;
     };
@@ -340,7 +340,7 @@ fn the_corpus_installs_and_each_object_that_the_server_refuses_is_named() {
     };
 
     // 21 lack a namespace, 2 a CRD, and 2 do not fit theirs. At first, others await their CRDs too.
-    let patient = site.version.within(Duration::from_secs(180));
+    let long_waiting = site.version.within(Duration::from_secs(180));
     let failing = |version: &Value| {
         let conditions = version["status"]["conditions"]
             .as_array()
@@ -351,7 +351,7 @@ fn the_corpus_installs_and_each_object_that_the_server_refuses_is_named() {
             .filter_map(|condition| condition["message"].as_str())
             .collect::<String>()
     };
-    let settled = patient.wait("25 refusals, of which 2 for a kind", |version| {
+    let settled = long_waiting.wait("25 refusals, of which 2 for a kind", |version| {
         let message = failing(version);
         let causes: Vec<_> = message.split("\n* ").skip(1).collect();
         causes.len() == 25

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn automatic_updates_keep_to_their_reach_and_to_what_is_recommended() {
+fn automatic_updates_take_only_recommended_versions_in_their_scope() {
     let t = fixture("reach");
     let v1 = install(&t, "1.0.0");
     let (patch, minor) = (

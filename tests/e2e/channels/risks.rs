@@ -44,7 +44,7 @@ fn prometheus(target: &str) -> (Process, Vec<String>) {
 }
 
 #[test]
-fn a_risk_refuses_an_image_by_name_until_it_is_accepted_even_with_the_graph_gone() {
+fn a_risk_rejects_an_image_by_name_until_it_is_accepted_even_with_the_graph_gone() {
     let mut t = fixture("risk");
     let (v1, v2) = (install(&t, "1.0.0"), publish(&t, "1.0.1"));
     let mut graph = graph(&[("1.0.0", &v1), ("1.0.1", &v2)], &[]);

@@ -12,7 +12,7 @@ const COMPONENTS: [&str; 4] = [
 const POLICY: &str = "safe-upgrades.gateway.networking.k8s.io";
 
 #[test]
-fn the_platform_updates_rests_and_goes_back_with_no_waiver() {
+fn the_platform_updates_idles_and_rolls_back_with_no_waiver() {
     let Some(corpus) = tools::corpus("platform") else {
         return;
     };

@@ -121,7 +121,7 @@ fn a_stored_version_and_the_scope_must_stay() {
 }
 
 #[test]
-fn kata_configs_retyped_status_is_refused_and_its_renamed_status_is_a_warning() {
+fn kata_configs_retyped_status_is_rejected_and_its_renamed_status_is_a_warning() {
     let Some(corpus) = tools::corpus("kataconfig") else {
         return;
     };

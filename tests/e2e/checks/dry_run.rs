@@ -41,7 +41,7 @@ fn fixture(label: &str) -> Fixture {
 }
 
 /// Admission rules take effect a moment after they are written.
-fn wait_until_refused(t: &Fixture, manifest: &str) {
+fn wait_until_rejected(t: &Fixture, manifest: &str) {
     eventually("admission refuses the probe", || {
         let mut probe = t
             .kubectl(&["create", "--dry-run=server", "-f", "-"])
@@ -51,7 +51,7 @@ fn wait_until_refused(t: &Fixture, manifest: &str) {
 }
 
 #[test]
-fn invalid_objects_are_refused_by_name_and_file() {
+fn invalid_objects_are_rejected_by_name_and_file() {
     let t = fixture("invalid");
     let web = deployment("web", "web:1");
     t.install("1.0.0", &[("web.yaml", &web)]);
@@ -119,7 +119,7 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
         config_map("settings", "two"),
         deployment("web", "forbidden"),
     );
-    wait_until_refused(&t, &web);
+    wait_until_rejected(&t, &web);
     let image = t.publish(
         "1.1.0",
         &[("10-config/app.yaml", &settings), ("20-web/web.yaml", &web)],
@@ -144,18 +144,18 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
 }
 
 #[test]
-fn a_policy_that_the_candidate_drops_does_not_refuse_it() {
+fn a_policy_that_the_candidate_drops_does_not_reject_it() {
     let t = fixture("dropped");
     t.install("1.0.0", &[("policy.yaml", &policy())]);
     let web = deployment("web", "forbidden");
-    wait_until_refused(&t, &web);
+    wait_until_rejected(&t, &web);
     let keeping = t.publish("1.0.1", &[("policy.yaml", &policy()), ("web.yaml", &web)]);
     refuse(&t, &keeping, "DryRun");
     t.install("1.1.0", &[("web.yaml", &web)]);
 }
 
 #[test]
-fn a_dead_webhook_could_not_check_and_a_waiver_lets_its_repair_in() {
+fn an_unreachable_webhook_gives_could_not_check_and_a_waiver_accepts_its_fix() {
     let t = fixture("webhook");
     let publish = |version, policy| {
         let (webhook, app) = (dead_webhook(policy), config_map("settings", version));
@@ -168,10 +168,10 @@ fn a_dead_webhook_could_not_check_and_a_waiver_lets_its_repair_in() {
     };
     t.release.request(&publish("1.0.0", "Fail"));
     t.release.wait_completed("1.0.0");
-    wait_until_refused(&t, &config_map("probe", "x"));
+    wait_until_rejected(&t, &config_map("probe", "x"));
     t.release.request(&publish("1.1.0", "Ignore"));
     assert_mentions(
-        refusal(&t.release, "DryRun", "CouldNotCheck"),
+        rejection(&t.release, "DryRun", "CouldNotCheck"),
         &["dead.example.com"],
     );
     waive(&t.release, "DryRun", "1.1.0");

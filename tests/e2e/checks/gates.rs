@@ -38,7 +38,7 @@ fn an_acknowledgement_opens_its_gate_at_once_with_no_second_download() {
 }
 
 #[test]
-fn a_backup_controller_sees_the_refusal_and_the_update_goes_on_by_itself() {
+fn a_backup_controller_sees_the_rejection_and_the_update_goes_on_by_itself() {
     let t = Fixture::new("backup");
     t.release
         .request(&t.publish_dir("1.0.0", &example("backup")));

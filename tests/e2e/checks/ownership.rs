@@ -26,15 +26,15 @@ fn rivals(label: &str) -> (Fixture, Release, String) {
 }
 
 #[test]
-fn another_releases_object_takes_a_handover_which_force_is_not() {
+fn another_releases_object_needs_take_over_and_force_does_not_replace_it() {
     let (t, owner, _) = rivals("handover");
     let settings = t.object("ConfigMap", "settings");
     let uid = settings.uid();
     t.release.set(json!({"desiredUpdate": {"force": true}}));
-    refusal(&t.release, "Ownership", "Failed");
+    rejection(&t.release, "Ownership", "Failed");
     t.release
         .set(json!({"takeOver": [{"from": owner.name(), "kind": "Secret"}]}));
-    refusal(&t.release, "Ownership", "Failed");
+    rejection(&t.release, "Ownership", "Failed");
 
     t.release
         .set(json!({"takeOver": [{"from": owner.name(), "kind": "ConfigMap"}]}));

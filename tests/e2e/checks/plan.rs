@@ -103,7 +103,7 @@ fn a_plan_shows_each_change_by_run_level_masks_secrets_and_writes_nothing() {
 }
 
 #[test]
-fn the_exit_code_tells_no_change_from_changes_a_refusal_and_an_error() {
+fn the_exit_code_tells_no_change_from_changes_a_rejection_and_an_error() {
     let t = Fixture::new("plan-codes");
     let running = install(&t, "1.0.0", "");
     let code = |image: &str| plan_command(&t, image).output().status.code();

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn a_downgrade_is_refused_until_it_is_waived_for_its_version() {
+fn a_downgrade_is_rejected_until_it_is_waived_for_its_version() {
     let t = Fixture::new("downgrade");
     install(&t, "1.1.0", "");
     let message = refuse(&t, &publish(&t, "1.0.0", ""), "Downgrade");
@@ -14,7 +14,7 @@ fn a_downgrade_is_refused_until_it_is_waived_for_its_version() {
 
     let other = json!([{"check": "Downgrade", "version": "1.0.1"}, {"check": "DryRun", "version": "1.0.0"}]);
     t.release.set(json!({"desiredUpdate": {"waive": other}}));
-    refusal(&t.release, "Downgrade", "Failed");
+    rejection(&t.release, "Downgrade", "Failed");
     waive(&t.release, "Downgrade", "1.0.0");
     t.object("ConfigMap", "settings")
         .wait_for("/data/value", "1.0.0");
@@ -70,7 +70,7 @@ fn force_waives_every_failed_check_and_history_says_which() {
 }
 
 #[test]
-fn a_component_blocks_minor_updates_but_not_patches_until_it_relents() {
+fn a_component_blocks_minor_updates_but_not_patches_until_it_is_upgradeable() {
     let t = Fixture::new("upgradeable");
     let component = "{apiVersion: relsync.dev/v1, kind: ClusterComponent, metadata: {name: $NAME}}";
     let publish = |version| {
@@ -117,7 +117,7 @@ fn an_unmanaged_override_blocks_minor_updates_but_not_patches() {
 }
 
 #[test]
-fn a_signed_release_that_is_empty_or_drops_most_objects_is_refused() {
+fn a_signed_release_that_is_empty_or_drops_most_objects_is_rejected() {
     let t = Fixture::new("prune-limit");
     let publish = |version, number| {
         let maps: String = (0..number)
@@ -136,7 +136,7 @@ fn a_signed_release_that_is_empty_or_drops_most_objects_is_refused() {
         &["6 of 10", "map-4"],
     );
     t.release.set(json!({"pruneLimit": {"percent": 59}}));
-    assert_mentions(refusal(&t.release, "PruneLimit", "Failed"), &["59%"]);
+    assert_mentions(rejection(&t.release, "PruneLimit", "Failed"), &["59%"]);
     waive(&t.release, "PruneLimit", "1.2.0");
     t.object("ConfigMap", "map-9").wait_gone();
 }

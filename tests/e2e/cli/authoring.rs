@@ -95,7 +95,7 @@ fn what_is_no_manifest_is_skipped_with_a_notice_on_stderr() {
 }
 
 #[test]
-fn a_refused_build_names_every_bad_file_and_writes_nothing() {
+fn a_rejected_build_names_every_bad_file_and_writes_nothing() {
     let dir = folder(&[("a.yaml", "kind: Pod\n  name: x\n"), ("x/b.json", "{}")]);
     let run = relsync(&["build", ".", "--version", "1.0.0", "--out", "image"]);
     let error = run.dir(&dir).fails();
@@ -304,7 +304,7 @@ fn graph_draws_levels_and_waits_and_keeps_names_as_text() {
 }
 
 #[test]
-fn the_platform_corpus_is_refused_for_its_duplicates_and_builds_without_them() {
+fn the_platform_corpus_is_rejected_for_its_duplicates_and_builds_without_them() {
     let Some(corpus) = tools::corpus("platform/v1") else {
         return;
     };

@@ -70,8 +70,11 @@ fn install_makes_what_kustomize_makes_and_waits_for_the_pods() {
     let flags = json!(["operator", "--require-service-account"]);
     let container = json!({"name": "operator", "image": IMAGE, "args": flags});
     operator.patch(json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
-    let refusal = install(&[]).fails();
-    assert!(refusal.contains("`--require-service-account`"), "{refusal}");
+    let rejection = install(&[]).fails();
+    assert!(
+        rejection.contains("`--require-service-account`"),
+        "{rejection}"
+    );
     assert_eq!(
         operator.field("/spec/template/spec/containers/0/args"),
         flags
@@ -92,7 +95,7 @@ fn install_makes_what_kustomize_makes_and_waits_for_the_pods() {
 }
 
 #[test]
-fn install_refuses_a_malformed_image_before_it_looks_for_a_cluster() {
+fn install_rejects_a_malformed_image_before_it_looks_for_a_cluster() {
     let error = relsync(&["install", "--image", "https://registry.example/relsync"]).fails();
     assert!(error.contains("leave the scheme out"), "{error}");
 }

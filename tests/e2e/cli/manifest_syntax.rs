@@ -144,7 +144,7 @@ fn awkward_yaml_is_read_as_kubectl_reads_it_and_written_so_that_it_stays_the_sam
 }
 
 #[test]
-fn what_kubectl_refuses_is_refused() {
+fn what_kubectl_refuses_is_rejected() {
     if !tools::available(&["kubectl"]) {
         return;
     }

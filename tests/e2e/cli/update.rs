@@ -43,7 +43,7 @@ fn wait_reports_progress_in_plain_lines_and_ends_when_ready() {
 }
 
 #[test]
-fn a_refusal_fails_the_wait_and_the_suggested_commands_work() {
+fn a_rejection_fails_the_wait_and_the_suggested_commands_work() {
     let t = Fixture::new("cli-refusal");
     t.install("2.0.0", &[("a.yaml", &config_map("a", "2"))]);
     let suggested = |part: &str| {

@@ -150,8 +150,8 @@ fn oc_needs_force_for_an_unsigned_image_and_cannot_skip_or_undo_a_minor() {
     let to = |image: &str| site.upgrade(&["--allow-explicit-upgrade", "--to-image", image]);
 
     to(&unsigned).ok();
-    let refusal = site.wait_message("ReleaseAccepted", "is not accepted");
-    assert_eq!(refusal["reason"], "VerifyPayload");
+    let rejection = site.wait_message("ReleaseAccepted", "is not accepted");
+    assert_eq!(rejection["reason"], "VerifyPayload");
     assert!(site.upgrade(&[]).ok().contains("ReleaseAccepted=False"));
     assert!(site.upgrade(&["--clear"]).ok().contains("Cancelled"));
     site.wait_message("ReleaseAccepted", "is accepted");

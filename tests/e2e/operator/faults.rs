@@ -67,7 +67,7 @@ fn an_object_that_a_late_write_brings_back_is_pruned_again() {
 }
 
 #[test]
-fn a_late_write_of_status_cannot_turn_history_back() {
+fn a_late_status_write_cannot_revert_history() {
     let mut t = Fixture::stopped(ControlPlane::shared(), "late-status");
     let write = HeldWrite::start(&mut t, |request| request.target.contains("/status"));
     t.install("1.0.0", &[("a.yaml", &config_map("settings", "one"))]);

@@ -15,11 +15,12 @@ fn levels_wait_for_real_readiness_and_a_migration_even_if_the_leader_is_deleted(
         let platform = |version| {
             // It fails for good unless the database of its own release answers.
             let script = format!("[ $(wget -qO- http://$DB_SERVICE_HOST/ready) = {version} ]");
-            let patient = format!("for i in 1 2 3 4 5; do {script} && exit; sleep 1; done; exit 1");
+            let long_waiting =
+                format!("for i in 1 2 3 4 5; do {script} && exit; sleep 1; done; exit 1");
             let migration = job("migrate", &node.busybox)
                 + &format!(
                     "        args: {}\n  backoffLimit: 0\n",
-                    json!(["sh", "-c", patient])
+                    json!(["sh", "-c", long_waiting])
                 );
             site.request(
                 version,

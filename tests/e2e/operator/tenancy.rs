@@ -72,12 +72,12 @@ fn a_verified_download_serves_only_releases_that_trust_the_same_signers() {
     t.release
         .request_with(&image, json!({"dependsOn": [{"name": "missing"}]}));
     t.release.wait_rejected("PreconditionChecks");
-    let stranger = t.another_release("stranger");
-    stranger.request_with(
+    let untrusted = t.another_release("untrusted");
+    untrusted.request_with(
         &image,
         json!({"verification": Signer::generate().verification()}),
     );
-    stranger.wait_rejected("VerifyPayload");
+    untrusted.wait_rejected("VerifyPayload");
 
     t.registry.stop();
     let twin = t.another_release("twin");
@@ -213,7 +213,7 @@ fn a_release_that_moves_between_shards_is_never_written_by_both() {
 }
 
 #[test]
-fn a_hub_manages_another_cluster_whose_outage_is_its_own() {
+fn a_remote_clusters_outage_affects_only_its_own_release() {
     let t = Fixture::new("hub");
     let plane = ControlPlane::private();
     let remote = plane.client().in_namespace(&t.name);

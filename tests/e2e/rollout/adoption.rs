@@ -111,7 +111,7 @@ fn scale(object: &Object, manager: &str, replicas: u32) {
 }
 
 #[test]
-fn an_autoscaler_has_the_last_word_on_replicas_and_kubectl_does_not() {
+fn replicas_set_by_an_autoscaler_are_kept_and_those_set_by_kubectl_are_repaired() {
     let t = without_health_waits("hpa");
     let with_replicas = |name: &str, image: &str| deployment(name, image) + "  replicas: 2\n";
     let [scaled, released] = ["scaled", "released"].map(|name| t.object("Deployment", name));

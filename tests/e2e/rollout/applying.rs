@@ -58,10 +58,10 @@ fn an_immutable_change_is_reported_and_recreates_only_what_opted_in() {
     t.release
         .wait_message("Failing", "True", "PersistentVolumeClaim");
     assert_eq!((web.uid(), data.uid()), uids);
-    let refusal = relsync(&["render"])
+    let rejection = relsync(&["render"])
         .arg(t.folder(&[("c.yaml", &opted_in(&claim("fast")))]))
         .fails();
-    assert!(refusal.contains("recreate"), "{refusal}");
+    assert!(rejection.contains("recreate"), "{rejection}");
 
     t.install(
         "1.3.0",
@@ -184,7 +184,7 @@ webhooks:
 }
 
 #[test]
-fn a_dead_api_service_harms_only_its_own_group_and_is_never_taken_for_gone() {
+fn an_unavailable_api_service_affects_only_its_group_and_is_never_treated_as_removed() {
     let t = Fixture::on(ControlPlane::private(), "dead-api");
     t.cluster.apply(crd("shadowed.example", "Widget"));
     let widget = "{apiVersion: shadowed.example/v1, kind: Widget, metadata: {name: w}}";

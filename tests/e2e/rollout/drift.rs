@@ -120,7 +120,7 @@ fn ten_thousand_unrelated_secrets_cost_no_memory() {
 }
 
 #[test]
-fn a_fight_slows_down_names_the_other_manager_and_ends_with_ignore_fields() {
+fn a_field_conflict_backs_off_names_the_other_manager_and_ends_with_ignore_fields() {
     let t = Fixture::new("fight");
     t.install(
         "1.0.0",
@@ -163,7 +163,7 @@ fn a_fight_slows_down_names_the_other_manager_and_ends_with_ignore_fields() {
 }
 
 #[test]
-fn report_overrides_and_suspend_steer_the_applier_while_a_candidate_is_refused() {
+fn drift_report_overrides_and_suspend_take_effect_while_a_candidate_is_rejected() {
     let t = Fixture::new("steering");
     t.install(
         "1.0.0",
@@ -237,7 +237,7 @@ fn a_suspended_release_accepts_and_does_not_roll_out() {
 }
 
 #[test]
-fn reported_drift_does_not_pass_for_health() {
+fn reported_drift_does_not_count_as_healthy() {
     let t = Fixture::new("report-health");
     let files = [
         (
@@ -265,7 +265,7 @@ fn reported_drift_does_not_pass_for_health() {
 }
 
 #[test]
-fn a_services_lone_and_nameless_port_is_put_back() {
+fn a_services_single_unnamed_port_is_restored() {
     let t = Fixture::new("lone-port");
     let service =
         "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}";

@@ -268,7 +268,7 @@ fn a_denied_delete_and_the_leftovers_of_a_failed_update_are_pruned_in_the_end() 
 }
 
 #[test]
-fn a_dropped_admission_policy_goes_first_so_that_it_cannot_block_the_way_back() {
+fn a_dropped_admission_policy_is_pruned_first_so_that_it_cannot_block_a_rollback() {
     let t = Fixture::new("way-back");
     let v1 = t.install("1.0.0", &[("10-c/c.yaml", &config_map("c", "one"))]);
     t.install(
@@ -285,7 +285,7 @@ fn a_dropped_admission_policy_goes_first_so_that_it_cannot_block_the_way_back() 
 }
 
 #[test]
-fn giving_up_a_teardown_brings_nothing_back() {
+fn cancelling_a_teardown_recreates_nothing() {
     let t = Fixture::new("give-up");
     t.release.set(json!({"deletionPolicy": "Delete"}));
     install(
@@ -311,7 +311,7 @@ fn giving_up_a_teardown_brings_nothing_back() {
 }
 
 #[test]
-fn a_restart_in_the_middle_of_pruning_puts_nothing_back() {
+fn a_restart_in_the_middle_of_pruning_recreates_nothing() {
     let mut t = Fixture::new("prune-restart");
     install(&t, &t.release, "1.0.0", &config_map("held", ""));
     let held = t.object("ConfigMap", "held");

@@ -21,7 +21,7 @@ pub fn referrers_tag(image: &str) -> String {
 }
 
 #[track_caller]
-pub fn refused(run: Run, cause: &str) {
+pub fn assert_rejected(run: Run, cause: &str) {
     let error = run.fails();
     assert!(error.contains(cause), "no {cause:?} in: {error}");
 }
@@ -36,21 +36,21 @@ fn keys_of_every_algorithm_verify_in_both_formats() {
         &rcgen::PKCS_ED25519,
     ];
     for (major, algorithm) in algorithms.into_iter().enumerate() {
-        let [signer, stranger] =
+        let [signer, untrusted] =
             [(); 2].map(|()| Signer::with_key(rcgen::KeyPair::generate_for(algorithm).unwrap()));
         for (minor, format) in [SignatureFormat::Bundle, SignatureFormat::Legacy]
             .into_iter()
             .enumerate()
         {
             let image = release(&registry, &format!("{major}.{minor}.0"));
-            refused(verify(&image, &signer), "no signature found");
+            assert_rejected(verify(&image, &signer), "no signature found");
             signer.cosign(&registry, &image, format);
             let verdict = verify(&image, &signer).args(["-o", "json"]).json();
             assert_eq!(
                 (&verdict["image"], &verdict["signer"]["name"]),
                 (&json!(image), &json!("key.pub"))
             );
-            refused(verify(&image, &stranger), "bad signature");
+            assert_rejected(verify(&image, &untrusted), "bad signature");
         }
     }
 }
@@ -62,7 +62,7 @@ fn bundles_are_found_and_mirrored_with_and_without_the_referrers_api() {
     let hidden = release(&registry, "1.0.0");
     let image = hidden.replace(registry.host(), modern.host());
     signer.cosign(&registry, &image, SignatureFormat::Bundle);
-    refused(verify(&hidden, &signer), "no signature found");
+    assert_rejected(verify(&hidden, &signer), "no signature found");
     verify(&image, &signer).ok();
 
     for (host, path, tagged) in [
@@ -94,7 +94,7 @@ fn a_signature_of_another_image_never_passes() {
             .manifest("platform", &(referrers_tag(&signed) + suffix))
             .unwrap();
         registry.push_manifest("platform", &(referrers_tag(&other) + suffix), &signatures);
-        refused(
+        assert_rejected(
             verify(&other, &signer),
             &format!("is of another image, {}", digest_of(&signed)),
         );
@@ -122,17 +122,17 @@ fn an_attestation_by_a_trusted_key_is_no_signature() {
         .env("COSIGN_PASSWORD", "")
         .stdin(r#"{"passed": false}"#)
         .ok();
-    refused(verify(&image, &signer), "only attestations");
+    assert_rejected(verify(&image, &signer), "only attestations");
 }
 
 #[test]
 fn bad_signatures_do_not_hide_a_good_one() {
-    let (registry, signer, stranger) = (Registry::start(), Signer::generate(), Signer::generate());
+    let (registry, signer, untrusted) = (Registry::start(), Signer::generate(), Signer::generate());
     let image = release(&registry, "1.0.0");
-    for signer in [&stranger, &signer, &stranger] {
+    for signer in [&untrusted, &signer, &untrusted] {
         signer.sign(&registry, &image);
     }
-    stranger.cosign(&registry, &image, SignatureFormat::Bundle);
+    untrusted.cosign(&registry, &image, SignatureFormat::Bundle);
     verify(&image, &signer).ok();
 
     let bundle = &registry
@@ -145,7 +145,7 @@ fn bad_signatures_do_not_hide_a_good_one() {
     )));
     verify(&image, &signer).ok();
     for limit in ["signatures=1", "signature-bytes=100"] {
-        refused(verify(&image, &signer).args(["--limit", limit]), limit);
+        assert_rejected(verify(&image, &signer).args(["--limit", limit]), limit);
     }
 }
 
@@ -169,7 +169,7 @@ fn an_index_is_verified_and_then_a_real_child_is_read() {
     let index = json!({"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": manifests});
     let index = registry.push_manifest("platform", "multi", &index);
     signer.sign(&registry, &release(&registry, "1.0.0"));
-    refused(verify(&index, &signer), "no signature found");
+    assert_rejected(verify(&index, &signer), "no signature found");
 
     signer.sign(&registry, &index);
     verify(&index, &signer).ok();

@@ -5,7 +5,7 @@ use rcgen::{CertificateParams, CertifiedIssuer, KeyPair, PublicKeyData, SigningK
 use relsync_lab::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::signatures::cosign::{referrers_tag, refused, release};
+use crate::signatures::cosign::{assert_rejected, referrers_tag, release};
 
 const ISSUER: &str = "https://issuer.example";
 const SUBJECT: &str = "https://ci.example/platform/release.yml";
@@ -222,30 +222,30 @@ fn a_keyless_signature_needs_the_right_issuer_subject_and_root() {
         .arg(&keys)
         .ok();
 
-    refused(
+    assert_rejected(
         verify(&image, "https://other.example", SUBJECT, &root),
         "issuer mismatch",
     );
-    refused(
+    assert_rejected(
         verify(&image, ISSUER, "https://ci.example/platform", &root),
         "identity mismatch",
     );
     for part in ["certificateAuthorities", "tlogs"] {
         let mut other = root.clone();
         other[part] = Sigstore::new().trusted_root()[part].take();
-        refused(verify(&image, ISSUER, SUBJECT, &other), "does not verify");
+        assert_rejected(verify(&image, ISSUER, SUBJECT, &other), "does not verify");
     }
     let mut demands_sct = root.clone();
     demands_sct["ctlogs"] = root["tlogs"].clone();
-    refused(
+    assert_rejected(
         verify(&image, ISSUER, SUBJECT, &demands_sct),
         "no signed certificate timestamp",
     );
-    refused(
+    assert_rejected(
         verify(&image, ISSUER, SUBJECT, &json!({})),
         "cannot be used",
     );
-    refused(
+    assert_rejected(
         crate::signatures::cosign::verify(&image, &Signer::generate()),
         "no keyless identity is trusted",
     );
@@ -276,7 +276,7 @@ fn a_keyless_bundle_that_is_late_unlogged_or_about_something_else_never_passes()
         ),
     ] {
         attach(&registry, &image, &bundle);
-        refused(
+        assert_rejected(
             verify(&image, ISSUER, SUBJECT, &sigstore.trusted_root()),
             cause,
         );

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use relsync_lab::MockServer;
 use relsync_lab::prelude::*;
 
-use crate::signatures::cosign::{refused, release};
+use crate::signatures::cosign::{assert_rejected, release};
 
 /// A GnuPG home with one key, made in 2020.
 pub struct Gpg {
@@ -146,7 +146,7 @@ fn a_stores_signature_is_found_past_bad_ones_and_travels_with_a_mirror() {
     if !tools::available(&["gpg", "skopeo"]) {
         return;
     }
-    let (registry, gpg, stranger) = (
+    let (registry, gpg, untrusted) = (
         Registry::start(),
         Gpg::new("rsa2048", "sign"),
         Gpg::new("ed25519", "sign"),
@@ -154,7 +154,7 @@ fn a_stores_signature_is_found_past_bad_ones_and_travels_with_a_mirror() {
     let (image, other) = (release(&registry, "1.0.0"), release(&registry, "2.0.0"));
     let bad = vec![
         b"junk".to_vec(),
-        stranger.sign(&registry, &image),
+        untrusted.sign(&registry, &image),
         gpg.sign(&registry, &other),
     ];
     let good = store(
@@ -173,10 +173,10 @@ fn a_stores_signature_is_found_past_bad_ones_and_travels_with_a_mirror() {
         ])
     };
 
-    refused(verify(&other, &good.url()), "no signature found");
-    refused(verify(&image, &bad.url()), "bad signature");
+    assert_rejected(verify(&other, &good.url()), "no signature found");
+    assert_rejected(verify(&image, &bad.url()), "bad signature");
     let broken = MockServer::start(|_| MockServer::reply(418, ""));
-    refused(
+    assert_rejected(
         verify(&image, &broken.url()),
         "cannot look up the signatures",
     );
@@ -203,13 +203,13 @@ fn an_expired_or_revoked_key_never_passes() {
     let (registry, gpg) = (Registry::start(), Gpg::new("ed25519", "sign"));
     let image = release(&registry, "1.0.0");
     gpg.sign_with(&image, &["--default-sig-expire=1d"]);
-    refused(gpg.verify(&image), "a signature has expired");
+    assert_rejected(gpg.verify(&image), "a signature has expired");
     gpg.sign_with(&image, &[]);
     gpg.verify(&image).ok();
 
     gpg.at("2022", &["--quick-set-expire", &gpg.fingerprint, "1d"])
         .ok();
-    refused(gpg.verify(&image), "which has expired");
+    assert_rejected(gpg.verify(&image), "which has expired");
     gpg.at("2023", &["--quick-set-expire", &gpg.fingerprint, "never"])
         .ok();
     gpg.verify(&image).ok();
@@ -220,7 +220,7 @@ fn an_expired_or_revoked_key_never_passes() {
     gpg.at("2024", &["--import"])
         .stdin(&revocation.replace(":-----BEGIN", "-----BEGIN"))
         .ok();
-    refused(
+    assert_rejected(
         gpg.verify(&image).args(["--key", &gpg.path("before.asc")]),
         "which is revoked",
     );
@@ -245,19 +245,19 @@ fn a_subkey_signs_until_it_or_its_primary_key_ends() {
     )
     .ok();
     gpg.sign_with(&image, &["--digest-algo=SHA1"]);
-    refused(gpg.verify(&image), "broken hash");
+    assert_rejected(gpg.verify(&image), "broken hash");
     gpg.sign_with(&image, &[]);
     assert!(gpg.verify(&image).ok().contains(&gpg.fingerprints()[1]));
 
     gpg.at("2022", &["--quick-set-expire", &gpg.fingerprint, "1d"])
         .ok();
-    refused(gpg.verify(&image), "which has expired");
+    assert_rejected(gpg.verify(&image), "which has expired");
     gpg.at("2023", &["--quick-set-expire", &gpg.fingerprint, "never"])
         .ok();
     gpg.at("2024", &["--command-fd=0", "--edit-key", &gpg.fingerprint])
         .stdin("key 1\nrevkey\ny\n0\n\ny\nsave\n")
         .ok();
-    refused(gpg.verify(&image), "which is revoked");
+    assert_rejected(gpg.verify(&image), "which is revoked");
 }
 
 #[test]
@@ -291,7 +291,7 @@ fn a_revocation_covers_a_subkey_that_only_another_copy_of_the_key_has() {
         owner.at("2024", &["--import"]).stdin(&text).ok();
     }
     write_files(&owner.home, &[("revoked.asc", &owner.public_key())]);
-    refused(
+    assert_rejected(
         gpg.verify(&image)
             .args(["--key", &owner.path("revoked.asc")]),
         "which is revoked",

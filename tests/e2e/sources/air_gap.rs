@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use relsync_lab::prelude::*;
 use relsync_lab::tar_gz;
 
-use crate::signatures::cosign::{refused, release, verify};
+use crate::signatures::cosign::{assert_rejected, release, verify};
 
 /// A two-platform image whose layers hold `name`. Returns its reference by digest.
 pub fn workload(registry: &Registry, name: &str) -> String {
@@ -43,7 +43,7 @@ fn yaml(text: &str) -> Value {
 }
 
 #[test]
-fn a_release_crosses_a_folder_with_its_signatures_and_images() {
+fn a_release_is_mirrored_through_a_folder_with_its_signatures_and_images() {
     let (source, site) = (
         Registry::start(),
         Registry::builder().tls().password().start(),
@@ -121,7 +121,7 @@ fn a_release_crosses_a_folder_with_its_signatures_and_images() {
 }
 
 #[test]
-fn a_missing_or_corrupt_image_is_named_and_holds_the_release_back() {
+fn a_missing_or_corrupt_image_is_named_and_the_release_is_not_copied() {
     let (source, site) = (Registry::start(), Registry::start());
     let (web, missing) = (workload(&source, "web"), format!("{}/db:v1", source.host()));
     let image = source.build("platform", "1.0.0", &folder(&[&web, &missing]));
@@ -175,10 +175,10 @@ fn mirroring_again_keeps_the_sites_own_signature() {
 }
 
 #[test]
-fn nothing_is_copied_for_a_stranger_or_into_the_wrong_place() {
+fn nothing_is_copied_for_an_untrusted_signer_or_an_invalid_destination() {
     let registry = Registry::start();
     let (image, dir) = (release(&registry, "1.0.0"), scratch_dir("documents"));
-    refused(
+    assert_rejected(
         relsync(&[
             "mirror",
             &image,
@@ -190,12 +190,12 @@ fn nothing_is_copied_for_a_stranger_or_into_the_wrong_place() {
         "no signature",
     );
     write_files(&dir, &[("index.json", "mine")]);
-    refused(
+    assert_rejected(
         relsync(&["mirror", &image, "--out"]).arg(&dir),
         "holds other files",
     );
     assert_eq!(dir.read_dir().unwrap().count(), 1);
-    refused(
+    assert_rejected(
         relsync(&[
             "mirror",
             &image,
@@ -216,6 +216,6 @@ fn a_release_does_not_push_another_of_the_same_version_out_of_a_folder() {
     });
     let mirror = |image: &str| relsync(&["mirror", image, "--out"]).arg(&usb);
     mirror(&platform).ok();
-    refused(mirror(&addons), "use another folder");
+    assert_rejected(mirror(&addons), "use another folder");
     assert!(relsync(&["render"]).arg(&usb).ok().contains("platform"));
 }

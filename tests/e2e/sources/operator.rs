@@ -35,7 +35,7 @@ fn a_rotated_pull_secret_and_ca_are_picked_up_without_a_restart() {
         )
     };
     let ca = |pem: &str| put_secret(&t, "ca", "Opaque", "ca.crt", pem);
-    let refused = |part| t.release.wait_message("ReleaseAccepted", "False", part);
+    let rejected = |part| t.release.wait_message("ReleaseAccepted", "False", part);
     login(
         &json!({"auths": {t.registry.host(): {"username": Registry::USER, "password": "hunter2"}}})
             .to_string(),
@@ -46,9 +46,9 @@ fn a_rotated_pull_secret_and_ca_are_picked_up_without_a_restart() {
         json!({"registry": {"pullSecretRef": {"name": "pull"}, "caRef": {"name": "ca"}}}),
     );
 
-    refused("private CA");
+    rejected("private CA");
     ca(t.registry.ca().unwrap());
-    refused("401");
+    rejected("401");
     let said = format!(
         "{} {:?} {}",
         t.release.status(),
@@ -161,7 +161,7 @@ fn an_artifact_takes_its_version_from_its_annotation_or_the_spec() {
 }
 
 #[test]
-fn a_payload_past_a_limit_is_refused_in_little_memory_while_repairs_go_on() {
+fn a_payload_past_a_limit_is_rejected_in_little_memory_while_repairs_go_on() {
     let t = Fixture::new("limits");
     t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
     let metadata = br#"{"kind": "cincinnati-metadata-v0", "version": "2.0.0"}"#;

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use relsync_lab::MockServer;
 use relsync_lab::prelude::*;
 
-use crate::signatures::cosign::{refused, release, verify};
+use crate::signatures::cosign::{assert_rejected, release, verify};
 
 fn signed_release(registry: &Registry) -> (String, Signer) {
     let (image, signer) = (release(registry, "1.0.0"), Signer::generate());
@@ -37,11 +37,11 @@ fn a_private_registry_needs_its_ca_and_a_login_and_says_which_is_missing() {
             .args(args)
     };
 
-    refused(
+    assert_rejected(
         with(&["--registry-config=right.json", "--plain-http"]),
         "private CA",
     );
-    refused(with(&["--registry-ca=ca.crt"]), "wants credentials");
+    assert_rejected(with(&["--registry-ca=ca.crt"]), "wants credentials");
     let error = with(&["--registry-ca=ca.crt", "--registry-config=wrong.json"]).fails();
     assert!(
         error.contains("401") && !error.contains("hunter2"),
@@ -97,7 +97,7 @@ fn a_credential_helper_supplies_the_login() {
     };
     with(json!({"auths": {registry.host(): {}}, "credsStore": "lab"})).ok();
     with(json!({"credHelpers": {registry.host(): "lab"}, "credsStore": "gone"})).ok();
-    refused(
+    assert_rejected(
         with(json!({"credsStore": "gone"})),
         "docker-credential-gone",
     );
@@ -125,7 +125,7 @@ fn a_registry_behind_a_proxy_is_reached_and_plain_http_must_be_asked_for() {
             .env("no_proxy", "")
     };
     let remote = image.replace(registry.host(), "registry.invalid");
-    refused(
+    assert_rejected(
         through_proxy(&remote),
         "cannot reach https://registry.invalid",
     );

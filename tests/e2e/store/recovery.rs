@@ -157,7 +157,7 @@ fn a_lost_or_damaged_store_is_filled_again_by_digest_and_is_no_first_install() {
 }
 
 #[test]
-fn a_record_that_is_outdated_or_too_new_holds_with_a_named_reason() {
+fn a_record_that_is_outdated_or_too_new_blocks_the_release_with_a_named_reason() {
     let mut t = Fixture::new("held");
     t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
     let old = record(&t, "loader").field("/data");
@@ -272,7 +272,7 @@ fn a_teardown_that_finds_the_store_lost_still_deletes_the_objects() {
 }
 
 #[test]
-fn a_candidate_that_cannot_be_stored_is_refused_and_a_rollback_still_works() {
+fn a_candidate_that_cannot_be_stored_is_rejected_and_a_rollback_still_works() {
     let t = Fixture::new("full");
     let v1 = t.install("1.0.0", &[("app.yaml", &config_map("settings", "one"))]);
     t.install("1.0.1", &[("app.yaml", &config_map("settings", "patched"))]);

@@ -57,7 +57,7 @@ fn time_spent_suspended_does_not_count_towards_the_deadline() {
 }
 
 #[test]
-fn a_lost_store_is_not_rebuilt_with_settings_that_were_refused() {
+fn a_lost_store_is_not_rebuilt_with_settings_that_were_rejected() {
     let mut t = Fixture::new("refused-shape");
     t.install("1.0.0", &[("c.yaml", &config_map("c", "one"))]);
     t.operator.kill();

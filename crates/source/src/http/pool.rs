@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn a_ca_that_is_no_certificate_is_refused() {
+    fn a_ca_that_is_no_certificate_is_rejected() {
         let error = Pool::shared(Some(b"hello")).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Invalid);
     }

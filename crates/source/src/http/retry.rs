@@ -56,7 +56,7 @@ mod tests {
     }
 
     #[test]
-    fn long_waits_lasting_errors_and_refusals_are_not_retried() {
+    fn long_waits_lasting_errors_and_rejections_are_not_retried() {
         assert_eq!(after(429, "3600", 0), None);
         assert_eq!(after(503, "1", MAX_RETRIES), None);
         assert_eq!(after(403, "1", 0), None);

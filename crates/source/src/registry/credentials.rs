@@ -214,7 +214,7 @@ mod tests {
     }
 
     #[test]
-    fn a_malformed_config_is_refused_without_being_quoted() {
+    fn a_malformed_config_is_rejected_without_being_quoted() {
         for config in [
             r#"{"auths": {"r.example": "hunter2"}}"#,
             r#"{"auths": {"r.example": {"auth": "hunter2"}}}"#,

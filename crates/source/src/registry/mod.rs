@@ -95,7 +95,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mirror_with_no_host_is_refused() {
+    fn a_mirror_with_no_host_is_rejected() {
         assert_eq!(
             rewrite("quay.io", "site", "quay.io/a").unwrap_err().kind(),
             ErrorKind::Invalid

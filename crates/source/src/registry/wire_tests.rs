@@ -132,7 +132,7 @@ async fn an_anonymous_token_is_fetched_again_once_it_has_expired() {
 }
 
 #[tokio::test]
-async fn a_push_survives_a_token_that_comes_due_between_opening_an_upload_and_sending_it() {
+async fn a_push_survives_a_token_that_expires_between_opening_an_upload_and_sending_it() {
     let (tokens, registry, _) = with_tokens(BASIC, 0).await;
     client(password("hunter2"))
         .push(&image(), name(&registry))
@@ -154,7 +154,7 @@ async fn an_identity_token_is_exchanged_by_oauth() {
 }
 
 #[tokio::test]
-async fn a_refused_login_is_not_repeated_in_the_error() {
+async fn a_rejected_login_is_not_repeated_in_the_error() {
     let (_tokens, registry, _) = with_tokens("nobody", 300).await;
     let error = pull(&client(password("hunter2")), &registry)
         .await
@@ -169,7 +169,7 @@ async fn a_refused_login_is_not_repeated_in_the_error() {
 }
 
 #[tokio::test]
-async fn a_huge_token_or_manifest_is_refused() {
+async fn a_huge_token_or_manifest_is_rejected() {
     let (_tokens, registry, _) = with_tokens("GET", 300).await;
     for name in ["token-bytes", "manifest-bytes"] {
         let mut limits = Limits::default();
@@ -366,16 +366,16 @@ fn stalled_downloads_leave_the_blocking_pool_to_others() {
             false => serve(request),
         })
         .await;
-        let (healthy, patient) = (
+        let (healthy, long_waiting) = (
             Server::start(serve).await,
             Client::new(RegistryOptions::default(), Limits::default()).unwrap(),
         );
-        let stalled = futures::future::join_all((0..20).map(|_| pull(&patient, &stalling)));
+        let stalled = futures::future::join_all((0..20).map(|_| pull(&long_waiting, &stalling)));
         let other = async {
             while stalling.requests().len() < 40 {
                 tokio::task::yield_now().await;
             }
-            pull(&patient, &healthy).await
+            pull(&long_waiting, &healthy).await
         };
         tokio::select! {
             _ = stalled => panic!("the other pull had to wait for the stalled ones"),

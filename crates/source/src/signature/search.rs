@@ -72,7 +72,7 @@ pub(crate) async fn find_signer(http: &Http, image: &Image, policy: &Policy) -> 
             Err(found) => failures.push((position, found)),
         }
     }
-    // In a fixed order, so that the same refusal reads the same each time.
+    // In a fixed order, so that the same rejection reads the same each time.
     failures.sort_by_key(|(position, _)| *position);
     // A store was configured because the signatures are there: its silence is no proof of none.
     let conclusive = failures.iter().all(|(_, found)| found.conclusive);

@@ -78,7 +78,7 @@ fn a_key_is_the_same_however_it_was_saved_or_named() {
 }
 
 #[test]
-fn what_is_no_public_key_is_refused_without_being_quoted() {
+fn what_is_no_public_key_is_rejected_without_being_quoted() {
     let block =
         |label: &str| format!("-----BEGIN {label}-----\n\nhunter22\n-----END {label}-----\n");
     let texts = [
@@ -105,14 +105,14 @@ fn what_is_no_public_key_is_refused_without_being_quoted() {
 #[test]
 fn a_folder_that_is_missing_empty_or_partly_unreadable_is_no_policy() {
     let dir = tempfile::tempdir().unwrap();
-    let refusal = |path: &std::path::Path| Policy::from_dir(path).unwrap_err().to_string();
-    assert!(refusal(&dir.path().join("missing")).contains("cannot read"));
+    let rejection = |path: &std::path::Path| Policy::from_dir(path).unwrap_err().to_string();
+    assert!(rejection(&dir.path().join("missing")).contains("cannot read"));
     std::fs::create_dir(dir.path().join("..data")).unwrap();
-    assert!(refusal(dir.path()).contains("holds no key"));
+    assert!(rejection(dir.path()).contains("holds no key"));
     std::fs::write(dir.path().join("good.pub"), KEY).unwrap();
     assert!(!Policy::from_dir(dir.path()).unwrap().is_empty());
     std::fs::write(dir.path().join("torn.pub"), &KEY[..40]).unwrap();
-    assert!(refusal(dir.path()).contains("torn.pub"));
+    assert!(rejection(dir.path()).contains("torn.pub"));
 }
 
 proptest::proptest! {

@@ -156,7 +156,7 @@ async fn whiteouts_hide_lower_layers_only() {
 }
 
 #[tokio::test]
-async fn links_and_devices_are_refused_in_the_payload_and_ignored_beside_it() {
+async fn links_and_devices_are_rejected_in_the_payload_and_ignored_beside_it() {
     for kind in [
         EntryType::Symlink,
         EntryType::Link,
@@ -181,7 +181,7 @@ async fn links_and_devices_are_refused_in_the_payload_and_ignored_beside_it() {
 }
 
 #[tokio::test]
-async fn a_path_that_leaves_the_root_is_refused() {
+async fn a_path_that_leaves_the_root_is_rejected() {
     let error = paths(&[layer(&["manifests/../../a"])]).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::Content && error.to_string().contains("manifests/../../a"),
@@ -247,7 +247,7 @@ async fn each_limit_is_named_with_the_file_that_passed_it() {
 }
 
 #[tokio::test]
-async fn a_huge_entry_is_refused_by_its_header_and_a_huge_header_by_its_size() {
+async fn a_huge_entry_is_rejected_by_its_header_and_a_huge_header_by_its_size() {
     let error = paths(&[header(EntryType::Regular, "usr/zeros", 1 << 40)
         .as_bytes()
         .to_vec()])

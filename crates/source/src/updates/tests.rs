@@ -38,7 +38,7 @@ fn parse(json: &Value) -> Result<Graph, crate::Error> {
 }
 
 #[test]
-fn updates_come_newest_first_and_a_risk_outweighs_a_plain_edge() {
+fn updates_come_newest_first_and_a_conditional_edge_overrides_a_plain_one() {
     let graph = parse(&example()).unwrap();
     let updates = graph.updates(&v("1.0.0")).unwrap();
     assert_eq!(versions(&updates), ["2.0.0", "1.1.1", "1.1.0"]);
@@ -70,7 +70,7 @@ fn the_shortest_path_goes_round_risks_that_are_not_tolerated() {
 }
 
 #[test]
-fn a_malformed_graph_is_refused_with_its_cause() {
+fn a_malformed_graph_is_rejected_with_its_cause() {
     for (pointer, value, cause) in [
         ("/edges/0/1", json!(4), "leads past"),
         ("/nodes/1/version", json!("1.0.0"), "twice"),
@@ -224,7 +224,7 @@ async fn a_rule_must_give_one_sample_of_zero_or_one() {
 }
 
 #[test]
-fn a_flood_of_channels_is_refused() {
+fn a_flood_of_channels_is_rejected() {
     let mut graph = example();
     graph["nodes"][0]["metadata"] =
         json!({"io.openshift.upgrades.graph.release.channels": "a,".repeat(200_000)});

@@ -93,7 +93,7 @@ fn a_level_that_starts_before_the_one_below_is_healthy_is_caught() {
 }
 
 #[test]
-fn deleting_a_strangers_object_is_caught() {
+fn deleting_a_foreign_object_is_caught() {
     assert_eq!(
         broken_by(|events| events.push(deleted(FOREIGN))),
         [OnlyItsOwnIsDeleted]
