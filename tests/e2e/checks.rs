@@ -1,4 +1,4 @@
-//! The checks that a candidate must pass: each one passing, failing and waived.
+//! The preflight checks that a candidate must pass: each one passing, failing and waived.
 
 mod corpus;
 mod crd_safety;
@@ -35,7 +35,7 @@ fn named<'a>(checks: &'a Value, name: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("{name} is not among {checks:#}"))
 }
 
-/// Waits until `check`, and no other, refuses the candidate with `result`. Returns its message.
+/// Waits until `check`, and no other, rejects the candidate with `result`. Returns its message.
 #[track_caller]
 fn rejection(release: &Release, check: &str, result: &str) -> String {
     let summary = release.wait_rejected("PreconditionChecks");
@@ -137,7 +137,7 @@ fn wakes(t: &Fixture, version: &str, clear: impl FnOnce()) {
     wakes_by(t, version, Request::is_dry_run, clear);
 }
 
-/// Like [`wakes`], for a candidate that is refused before its dry run.
+/// Like [`wakes`], for a candidate that is rejected before its dry run.
 #[track_caller]
 fn wakes_by(t: &Fixture, version: &str, is_attempt: fn(&Request) -> bool, clear: impl FnOnce()) {
     wait_for_a_lull(t, is_attempt);

@@ -126,7 +126,7 @@ fn a_hanging_load_shows_at_once_and_is_cancelled_by_a_change_of_the_spec() {
         registry.waiting() == 1
     });
 
-    // Steering is none of the loader's business.
+    // Changing the apply policy must not restart the load.
     t.release.set(json!({"drift": "Report"}));
     t.release.wait_condition("ReleaseAccepted", "Unknown");
     assert_eq!((registry.accepted(), registry.waiting()), (1, 1));

@@ -1,4 +1,4 @@
-//! The lab's own promises, on which the other tests rest.
+//! The lab's own behaviour, which the other tests rely on.
 
 use std::net::TcpStream;
 

@@ -154,7 +154,7 @@ fn start_etcd(dir: &Path) -> (String, Process) {
     (url, etcd)
 }
 
-/// A running control plane. Its users are `admin`, `operator` (as mighty, and audited) and `nobody`.
+/// A running control plane. Its users are `admin`, `operator` (also an admin, and audited) and `nobody`.
 ///
 /// Unless [`ControlPlaneBuilder::controllers`] says otherwise, no controller runs: namespaces stay
 /// Terminating, nothing is garbage-collected, and workloads have no status until a test gives one.

@@ -131,7 +131,7 @@ impl Fixture {
             .build(&self.name, version, &self.folder(files))
     }
 
-    /// Like [`publish`](Self::publish), for files that `relsync build` would refuse.
+    /// Like [`publish`](Self::publish), for files that `relsync build` would reject.
     #[track_caller]
     pub fn publish_unchecked(&self, version: &str, files: &[(&str, &str)]) -> String {
         let texts: Vec<_> = files.iter().map(|(_, text)| self.expand(text)).collect();

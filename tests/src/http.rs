@@ -8,7 +8,7 @@ pub use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-/// A runtime that lives as long as the process, for connections and stand-in servers.
+/// A runtime that lives as long as the process, for connections and mock servers.
 pub fn runtime() -> &'static Runtime {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         let runtime = Builder::new_multi_thread()

@@ -201,7 +201,7 @@ impl Registry {
         blobs.join(&hex[..2]).join(hex).join("data")
     }
 
-    /// Flips a byte of a stored blob. Doing it again mends it.
+    /// Flips a byte of a stored blob. Doing it again restores it.
     pub fn corrupt_blob(&self, digest: &str) {
         let path = self.blob_path(digest);
         let mut bytes = fs::read(&path).expect("read the blob");

@@ -109,7 +109,7 @@ impl Release {
         text(&found["message"]).to_owned()
     }
 
-    /// Waits until the candidate is refused at this step. Returns the message.
+    /// Waits until the candidate is rejected at this step. Returns the message.
     #[track_caller]
     pub fn wait_rejected(&self, reason: &str) -> String {
         self.wait_reason("ReleaseAccepted", "False", reason)

@@ -51,7 +51,7 @@ pub fn eventually<P: Probe>(what: &str, probe: impl FnMut() -> P) -> P::Found {
 pub fn within<P: Probe>(limit: Duration, what: &str, mut probe: impl FnMut() -> P) -> P::Found {
     let start = Instant::now();
     loop {
-        // Read first, so that a slow probe that began in time does not get the last word.
+        // Read first, so that a slow probe that began in time is followed by one more try.
         let waited = start.elapsed();
         match probe().found() {
             Ok(found) => return found,

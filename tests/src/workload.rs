@@ -1,4 +1,4 @@
-//! Playing the controllers that report a workload's status.
+//! Simulating the controllers that report a workload's status.
 
 use serde_json::{Value, json};
 

@@ -101,7 +101,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Builds the binary as the image has it, and runs this task again in the release profile: the
-/// floor's client shares the cores with the server, so a slow one would flatter everybody else.
+/// floor's client shares the cores with the server, so a slow one would make the other tools look faster.
 fn run_optimized() -> Result<()> {
     let binary = image::build_static("release")?;
     let mut again = shell::cargo(&["run", "--release", "--package=xtask", "--"]);

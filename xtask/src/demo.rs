@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: the promise, shown on real servers.
+//! `cargo xtask demo`: shows on real servers that a rejected update does not interrupt the accepted release.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -113,7 +113,7 @@ impl Demo<'_> {
         Ok(())
     }
 
-    /// A user's folder may well be refused or fail. That ends the demo with relsync's own words.
+    /// A user's folder may be rejected or fail. The demo then ends with relsync's error message.
     fn await_outcome(&self, version: &str, is_final: impl Fn(&Value) -> bool) -> Result<()> {
         let mut completed = false;
         self.release

@@ -25,7 +25,7 @@ enum Task {
     Codegen(codegen::Args),
     /// Build the operator's container image, without a Docker daemon
     Image(image::Args),
-    /// Measure relsync beside the API server's own pace, kubectl and Helm
+    /// Measure relsync beside bare API requests, kubectl and Helm
     Bench(bench::Args),
     /// Fetch the programs that the tests need, and list them
     Tools,

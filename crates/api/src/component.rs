@@ -1,4 +1,4 @@
-//! ClusterComponent: how a component's own operator tells relsync where it stands.
+//! ClusterComponent: how a component's own operator reports its status to relsync.
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -43,7 +43,7 @@ use crate::Condition;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterComponentSpec {
-    /// The digest of the release that is being rolled out, set by relsync. It moves
+    /// The digest of the release that is being rolled out, set by relsync. It raises
     /// `metadata.generation` with every release, also with a rebuild under the same version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release_digest: Option<String>,

@@ -25,7 +25,7 @@ pub mod conditions {
     pub const READY: &str = "Ready";
     /// kstatus: work is under way.
     pub const RECONCILING: &str = "Reconciling";
-    /// kstatus: work cannot go on as things stand.
+    /// kstatus: reconciling cannot continue until something changes.
     pub const STALLED: &str = "Stalled";
     /// Whether the accepted release's signer is still one that the policy trusts.
     pub const SIGNER_TRUSTED: &str = "SignerTrusted";
@@ -44,7 +44,7 @@ pub enum LoadStep {
     LoadPayload,
     /// Comparing its version with the requested one.
     VerifyPayloadVersion,
-    /// Judging it against the cluster.
+    /// Running the preflight checks against the cluster.
     PreconditionChecks,
 }
 

@@ -1,13 +1,13 @@
-//! What a user asks of a ClusterRelease.
+//! The desired state of a ClusterRelease.
 
 mod channel;
 mod rollout;
-mod shaping;
+mod selectors;
 mod source;
 
 pub use channel::*;
 pub use rollout::*;
-pub use shaping::*;
+pub use selectors::*;
 pub use source::*;
 
 use kube::{CustomResource, KubeSchema};
@@ -56,7 +56,7 @@ pub struct ClusterReleaseSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^(https?|oci)://\S+$"), length(max = 2048))]
     pub upstream: Option<String>,
-    /// Takes the channel's recommended updates of this size without being asked.
+    /// Applies the channel's recommended patch or minor updates automatically.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto_update: Option<AutoUpdate>,
     /// If there are any, an update starts only while one of them is open.
@@ -104,7 +104,7 @@ pub struct ClusterReleaseSpec {
     /// Whether deleting this ClusterRelease leaves its objects (`Orphan`) or prunes them (`Delete`).
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
-    /// When the PruneLimit check refuses a release for dropping too much.
+    /// When the PruneLimit check rejects a candidate that would prune too many objects.
     #[serde(default)]
     pub prune_limit: PruneLimit,
     /// Objects that this release may take from other releases.
@@ -173,10 +173,10 @@ pub struct DesiredUpdate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = VERSION), length(max = 128))]
     pub version: Option<String>,
-    /// Waives every check but Ownership. It never waives the signature.
+    /// Waives every preflight check but Ownership. It never waives the signature.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
-    /// Waives single checks, each for one version.
+    /// Waives single preflight checks, each for one version.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waive: Vec<Waiver>,
     /// Known risks, named by the update graph, that do not keep this update from being accepted.
@@ -185,7 +185,7 @@ pub struct DesiredUpdate {
     pub accept_risks: Vec<AcceptedRisk>,
 }
 
-/// Lets one version pass one check.
+/// Lets one version pass one preflight check.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiver {
     /// The name of a check or a gate, as in `status.candidate.checks`.
@@ -203,7 +203,7 @@ pub struct PruneLimit {
     /// The most that an update may drop, in percent of the accepted release's objects.
     #[schemars(range(max = 100))]
     pub percent: u8,
-    /// Releases with fewer objects than this are not held to `percent`.
+    /// Releases with fewer objects than this are exempt from `percent`.
     pub min_objects: u32,
 }
 
@@ -232,7 +232,7 @@ pub struct Dependency {
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     /// Its kubeconfig, by default under the key `kubeconfig`. Credentials must be inline: a
-    /// kubeconfig that runs a program or reads a file is refused.
+    /// kubeconfig that runs a program or reads a file is rejected.
     pub kubeconfig_secret_ref: SecretKeyRef,
 }
 

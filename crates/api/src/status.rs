@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Condition, ConditionStatus, Time, conditions, is_default};
 
-/// Where the release stands. relsync rebuilds all of it if it is edited or wiped.
+/// The observed state of the release. relsync rebuilds all of it if it is edited or wiped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterReleaseStatus {
     /// The `metadata.generation` that this status is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// The accepted release, which relsync rolls out and repairs. Never a refused one.
+    /// The accepted release, which relsync rolls out and repairs. Never a rejected candidate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub desired: Option<DesiredRelease>,
     /// The requested release, while it is not accepted.
@@ -28,7 +28,7 @@ pub struct ClusterReleaseStatus {
     /// Objects that cannot be applied or pruned, or are unhealthy: the first 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<ObjectNote>,
-    /// Objects that differ from the release and are not being put back at once: the first 20.
+    /// Objects that differ from the release and are not being restored at once: the first 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drift: Vec<ObjectNote>,
     /// Objects that the release dropped and that still exist, with the reason: the first 20.
@@ -87,15 +87,15 @@ pub struct DesiredRelease {
     pub version: String,
     /// Its payload, by digest.
     pub image: String,
-    /// Counts acceptances: a new digest, or new settings that shape objects, make a new revision.
+    /// Counts acceptances: a new digest, or new render settings, make a new revision.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u64,
-    /// An opaque mark of the settings that shaped its objects, so that a lost store is not rebuilt with others.
+    /// A hash of its render settings, so that a lost release store is not rebuilt with other settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shaping: Option<String>,
 }
 
-/// A release that was asked for and is not accepted.
+/// A release that was requested and is not accepted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
@@ -105,7 +105,7 @@ pub struct Candidate {
     /// Its payload, as requested or, once known, by digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// Every check's result, once the payload has loaded.
+    /// Every preflight check's result, once the payload has loaded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
     /// When the maintenance window opens, if that is all that it waits for.
@@ -113,7 +113,7 @@ pub struct Candidate {
     pub starts_at: Option<Time>,
 }
 
-/// One judgement of a candidate.
+/// The result of one preflight check.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     /// The check's name, or a gate's or risk's own.
@@ -127,11 +127,11 @@ pub struct Check {
 /// How a check ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CheckResult {
-    /// Nothing stands in the way.
+    /// The check passed.
     Passed,
-    /// The candidate is refused.
+    /// The check failed, so the candidate is rejected.
     Failed,
-    /// No verdict was possible, so the candidate is refused.
+    /// The check could not run, so the candidate is rejected.
     CouldNotCheck,
     /// It did not pass, and `force` or `waive` lets the candidate through.
     Waived,
@@ -173,7 +173,7 @@ pub struct ComponentProgress {
     pub waiting_for: Vec<ObjectNote>,
 }
 
-/// Something to know about one object.
+/// A problem with one object, or what it waits for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct ObjectNote {
     /// Its API group.
@@ -247,8 +247,8 @@ impl HistoryEntry {
     }
 }
 
-/// The digest of an image reference, or all of it if it has none. A payload is the same one in
-/// whichever registry it lies.
+/// The digest of an image reference, or all of it if it has none. The digest identifies a
+/// payload in any registry.
 pub fn payload_digest(image: &str) -> &str {
     image.rsplit_once('@').map_or(image, |(_, digest)| digest)
 }

@@ -156,7 +156,7 @@ impl Transfer<'_> {
     }
 
     /// From the store that had the image. A failure is an error: a copy that lost its signature
-    /// would be found out only on the far side of the gap.
+    /// would be noticed only at the air-gapped site.
     async fn attachments(&self, subject: Digest) -> Result<usize> {
         let Some(source) = self.image.stores.first() else {
             return Ok(0);
@@ -168,7 +168,7 @@ impl Transfer<'_> {
         referrers.retain(|entry| seen.insert(entry.digest));
         let mut count = 0;
         for entry in referrers {
-            // The list under the tag outlives the referrers that were deleted from it.
+            // The index under the fallback tag can still list a referrer that was deleted.
             let Some(referrer) = source
                 .find_manifest(entry.digest)
                 .await

@@ -55,8 +55,8 @@ impl Error {
         self.kind.because(format!("{context}: {}", self.message))
     }
 
-    /// One error for several places that were tried in turn. A place that answered badly says
-    /// more than one that did not answer, so it decides the kind.
+    /// One error for several places that were tried in turn. A bad answer is more specific
+    /// than no answer, so it decides the kind.
     pub(crate) fn all(errors: &[Error]) -> Self {
         let kind = errors
             .iter()

@@ -77,7 +77,7 @@ impl ImageStore {
     pub async fn has_blob(&self, blob: &Descriptor) -> Result<bool> {
         match self {
             Self::Registry(repository) => repository.has_blob(blob.digest).await,
-            // Read in full, so that copying again mends a folder that was damaged.
+            // Read in full, so that copying again repairs a folder that was damaged.
             Self::Layout(_) => Ok(match self.blob(blob).await {
                 Ok(content) => content.all(|chunk| std::future::ready(chunk.is_ok())).await,
                 Err(_) => false,

@@ -191,7 +191,7 @@ fn create(dir: &Path) -> io::Result<()> {
 }
 
 fn add_entry(dir: &Path, entry: Descriptor) -> io::Result<()> {
-    // Copies run side by side, and each rewrites the whole index.
+    // Copies run concurrently, and each rewrites the whole index.
     let lock = std::fs::OpenOptions::new()
         .append(true)
         .open(dir.join(MARKER))?;

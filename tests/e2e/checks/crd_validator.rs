@@ -1,4 +1,4 @@
-//! CRDUpgradeSafety's validator, held against the API server's.
+//! CRDUpgradeSafety's validator, compared with the API server's.
 //!
 //! Each case is a schema and a value. The value is stored under a CRD that takes anything, and
 //! relsync judges the change to that schema. The server judges the same value under the same schema.
@@ -100,7 +100,7 @@ fn the_validator_agrees_with_the_api_server() {
     let expected = format!("checked 1 changed CRD and {} stored objects", valid.len());
     assert_eq!(passes(&t, &image, "CRDUpgradeSafety"), expected);
 
-    // The valid ones all fit, so the counts agree only if every invalid one is a misfit.
+    // The valid ones all fit, so the counts agree only if every invalid one is reported.
     assert!(invalid.iter().all(|case| create("$NAME.example.com", case)));
     let message = named(&plan_of(&t, &image)["checks"], "CRDUpgradeSafety")["message"].to_string();
     let unnamed = invalid.len() - message.matches("does not fit").count();

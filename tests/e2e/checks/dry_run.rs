@@ -1,4 +1,4 @@
-//! DryRun: what it refuses, and what it must not.
+//! DryRun: what it rejects, and what it must not.
 
 use relsync_lab::manifest::annotated;
 
@@ -69,7 +69,7 @@ fn invalid_objects_are_rejected_by_name_and_file() {
             web.replace("name: main", "name: Main"),
             "containers[0].name",
         ),
-        // What is valid about these must not pass for the whole.
+        // Each of these is partly valid, and must still be rejected.
         (
             web.replace("web:1", "web:2") + "      - name: sidecar\n",
             "containers[1].image",
@@ -128,7 +128,7 @@ fn a_denied_deployment_leaves_an_earlier_config_map_untouched() {
         refuse(&t, &image, "DryRun"),
         &["Deployment", "not that image"],
     );
-    // The server's first objection, to the defaulted rollingUpdate, is one that relsync mends.
+    // The server's first objection, to the defaulted rollingUpdate, is one that relsync resolves by itself.
     t.cluster.apply(deployment("web", "allowed"));
     let recreating = web + "  strategy: {type: Recreate}\n";
     let image = t.publish("1.1.1", &[("20-web/web.yaml", &recreating)]);

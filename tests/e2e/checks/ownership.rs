@@ -1,4 +1,4 @@
-//! Ownership and Dependencies: how releases stand to each other.
+//! Ownership and Dependencies: checks between releases.
 
 use relsync_lab::manifest::annotated;
 

@@ -124,7 +124,7 @@ fn the_exit_code_tells_no_change_from_changes_a_rejection_and_an_error() {
         (misspelt.status.code(), missing.status.code()),
         (Some(1), Some(1))
     );
-    // With the wrong store, an update must not pass for a first install.
+    // With the wrong store, an update must not be treated as a first install.
     let lost = t
         .relsync(&["plan", &t.name, "--to-image", &running])
         .fails();

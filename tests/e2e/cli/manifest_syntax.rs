@@ -75,7 +75,7 @@ fn kubectl(file: &Path) -> Run {
     .arg(file)
 }
 
-/// The objects as kubectl reads them, without the label that it needs as a pretext.
+/// The objects as kubectl reads them, without the label that `kubectl label --local` adds.
 fn kubectl_reads(file: &Path) -> Vec<Value> {
     let text = kubectl(file).ok();
     let objects = serde_json::Deserializer::from_str(&text).into_iter::<Value>();

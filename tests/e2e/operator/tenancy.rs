@@ -68,7 +68,7 @@ fn releases_share_watches_discovery_and_the_download_of_one_digest() {
 fn a_verified_download_serves_only_releases_that_trust_the_same_signers() {
     let t = Fixture::new("verified-once");
     let image = t.publish("1.0.0", &[("c.yaml", &config_map("c", "one"))]);
-    // For as long as it is refused, it holds the download.
+    // The loader keeps the download while the candidate is rejected.
     t.release
         .request_with(&image, json!({"dependsOn": [{"name": "missing"}]}));
     t.release.wait_rejected("PreconditionChecks");
@@ -204,7 +204,7 @@ fn a_release_that_moves_between_shards_is_never_written_by_both() {
                 || write.received < first_by_other.received)
     );
 
-    // A shard that has stopped cannot let go, and need not.
+    // A stopped shard cannot remove its claim. The new shard takes over once the Lease is free.
     other.terminate();
     t.release.patch(move_to(&t.name));
     settings.delete();

@@ -4,7 +4,7 @@ use relsync_lab::{Object, prelude::*};
 
 const ENV: &str = "/spec/template/spec/containers/0/env";
 
-/// A fixture in which nothing has to play the workload controllers.
+/// A fixture in which nothing has to simulate the workload controllers.
 pub fn without_health_waits(label: &str) -> Fixture {
     let t = Fixture::new(label);
     t.release.set(json!({"rollout": {"waitForHealth": false}}));

@@ -1,4 +1,4 @@
-//! Repair, and the settings that steer it.
+//! Repair, and the settings that control it.
 
 use relsync_lab::prelude::*;
 
@@ -121,7 +121,7 @@ fn ten_thousand_unrelated_secrets_cost_no_memory() {
 
 #[test]
 fn a_field_conflict_backs_off_names_the_other_manager_and_ends_with_ignore_fields() {
-    let t = Fixture::new("fight");
+    let t = Fixture::new("conflict");
     t.install(
         "1.0.0",
         &[(
@@ -132,7 +132,7 @@ fn a_field_conflict_backs_off_names_the_other_manager_and_ends_with_ignore_field
     let contested = t
         .object("ConfigMap", "contested")
         .as_manager("rival-controller");
-    let report = eventually("the fight is reported", || {
+    let report = eventually("the field conflict is reported", || {
         contested.patch(json!({"data": {"value": "theirs"}}));
         Some(t.release.field("/status/drift/0")).filter(|note| note["reason"] == "Contested")
     });

@@ -1,4 +1,4 @@
-//! Keyless signatures, under a certificate authority and a transparency log that the test plays.
+//! Keyless signatures, under a certificate authority and a transparency log that the test simulates.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, CertifiedIssuer, KeyPair, PublicKeyData, SigningKey};

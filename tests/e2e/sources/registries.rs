@@ -130,6 +130,6 @@ fn a_registry_behind_a_proxy_is_reached_and_plain_http_must_be_asked_for() {
         "cannot reach https://registry.invalid",
     );
     through_proxy(&remote).arg("--plain-http").ok();
-    // The proxy would refuse this one, so loopback went round it.
+    // The proxy would refuse this one, so the request to loopback bypassed it.
     through_proxy(&image).ok();
 }

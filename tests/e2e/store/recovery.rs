@@ -236,7 +236,7 @@ fn a_capability_that_is_in_use_outlasts_the_spec_and_a_damaged_store() {
         "1.0.0",
         &[("app.yaml", &(config_map("settings", "one") + &optional))],
     );
-    // The settings end as they began, and the store still has what those first came to.
+    // The settings end as they began, and the store still has the release rendered with them.
     for capabilities in [json!(["Metrics"]), json!([])] {
         t.release.set(json!({"capabilities": capabilities}));
         let status = t.release.wait_completed("1.0.0");

@@ -1,4 +1,4 @@
-//! The other ways to install objects: the floor, kubectl and Helm.
+//! The other ways to install objects: kubectl, Helm, and the floor, which is bare concurrent applies.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},

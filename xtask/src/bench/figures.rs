@@ -1,4 +1,4 @@
-//! Collects measurements, and holds their medians against the targets.
+//! Collects measurements, and compares their medians with the targets.
 
 use super::{Case, name_of};
 

@@ -47,11 +47,11 @@ impl Testbed {
 
     /// Waits until the operator has completed so many rollouts in all, and has gone quiet.
     pub fn wait_rollouts(&self, count: usize) -> Result<()> {
-        // Asking the API server would take from what is being measured.
+        // Polling the API server would add load to what is being measured.
         within(TIMEOUT, "the rollouts complete", || {
             let log = self.operator.log();
             let warning = log.lines().rfind(|line| line.contains("Failed detail="));
-            assert!(warning.is_none(), "a candidate is refused: {warning:?}");
+            assert!(warning.is_none(), "a candidate is rejected: {warning:?}");
             log.matches("is rolled out").count() >= count
         });
         self.wait_quiet();
@@ -106,7 +106,7 @@ pub fn is_lease(request: &Request) -> bool {
     request.resource == "leases"
 }
 
-/// Whether it is about what is installed, and not about the installer's own books.
+/// Whether it is about what is installed, and not about the installer's own records.
 pub fn is_to_object(request: &Request) -> bool {
     request.namespace != STORE
         && !matches!(&*request.resource, "events" | "clusterreleases")

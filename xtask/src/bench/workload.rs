@@ -1,4 +1,4 @@
-//! What is installed: a signed payload for relsync, and the same objects for everybody else.
+//! What is installed: a signed payload for relsync, and the same objects for the other tools.
 
 use std::path::{Path, PathBuf};
 

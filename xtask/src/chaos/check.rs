@@ -16,7 +16,7 @@ const MAX_HISTORY: usize = 50;
 pub enum Event {
     /// The loader's record named this revision and version as accepted.
     Accepted(u64, String),
-    /// An object got this content: a release's version, or a untrusted's text.
+    /// An object got this content: a release's version, or text that someone else wrote.
     Written {
         name: String,
         content: String,

@@ -1,4 +1,4 @@
-//! A random mix of faults. The seed fixes what is done, and the fate of each request; not timing.
+//! A random mix of faults. The seed fixes what is done, and each request's fault, but not timing.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -18,7 +18,7 @@ struct FaultPicker {
     seed: u64,
     /// The share of requests that are hit.
     percent: u32,
-    /// How often each kind of request has come, so that their order among each other has no say.
+    /// How often each kind of request has come, so that the order between kinds does not change the faults.
     seen: HashMap<String, u64>,
     counters: Arc<Counters>,
 }

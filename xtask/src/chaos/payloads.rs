@@ -8,11 +8,11 @@ pub const SIGNED: [&str; 3] = ["1.0.0", "1.1.0", "1.2.0"];
 pub const UNSIGNED: &str = "1.3.0";
 /// The one Deployment, which holds up the level after it.
 pub const WORKLOAD: &str = "web";
-/// The one Job, which does so too, and which each release deletes and creates anew. All else are ConfigMaps.
+/// The one Job. It also blocks the next level, and each release deletes and creates anew. All else are ConfigMaps.
 pub const JOB: &str = "migrate";
 /// Exists before the install, which adopts it.
 pub const ADOPTED: &str = "base";
-/// Is somebody else's, although it has the release's label and the unsigned release names it.
+/// A ConfigMap that relsync does not own, although it has the release's label and is in the unsigned release.
 pub const FOREIGN: &str = "bystander";
 
 /// The run level and name of each object of a release.

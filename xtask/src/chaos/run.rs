@@ -35,7 +35,7 @@ pub struct Run<'a> {
     deleted_by_run: BTreeSet<String>,
     /// The workloads that have yet to become healthy.
     unhealthy_since: BTreeMap<String, Instant>,
-    /// What happened, for whoever must explain a failure.
+    /// What happened, in order. It is written to a log file if the run fails.
     timeline: String,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Patches or deletes `path` in the namespace, behind the operator's back. Says if that worked.
+    /// Patches or deletes `path` in the namespace, bypassing the operator. Returns whether that worked.
     pub fn tamper(&self, path: &str, patch: Option<&str>, body: Value) -> bool {
         use relsync_lab::http::{Method, send};
         let _up = self.lab.uptime.read();
@@ -136,7 +136,7 @@ impl<'a> Run<'a> {
         send(request.json(&body)).is_ok_and(|answer| answer.is_success())
     }
 
-    /// Keeps the record and plays the workload's controller, until `done` or for `limit`.
+    /// Records etcd's changes and simulates the workload's controller, until `done` or for `limit`.
     pub fn pump(&mut self, limit: Duration, mut done: impl FnMut(&mut Self) -> bool) -> bool {
         let start = Instant::now();
         loop {
@@ -156,7 +156,7 @@ impl<'a> Run<'a> {
                 (self.unhealthy_since).extract_if(.., |_, since| since.elapsed() >= STARTUP)
             {
                 let _up = self.lab.uptime.read();
-                // The Job may be gone, or be another by now, which then has its own turn.
+                // The Job may have been deleted or recreated. A recreated Job gets its own timer.
                 if let Some(live) = self.objects.get(&name) {
                     let kind = live["kind"].as_str().unwrap_or_default();
                     self.cluster.object(kind, &name).try_mark_ready(live);
@@ -240,13 +240,13 @@ impl<'a> Run<'a> {
             && self.objects.keys().filter(|name| *name != FOREIGN).count() == wanted.len()
     }
 
-    /// Waits, without helping, until the cluster is at `target` or `interrupted` says so.
+    /// Waits, changing nothing, until the cluster is at `target` or `interrupted` says so.
     pub fn converge(&mut self, target: &str, interrupted: impl Fn() -> bool) -> bool {
         self.lab.recorder.catch_up();
         self.pump(CONVERGE_TIMEOUT, |run| interrupted() || run.is_at(target))
     }
 
-    /// Checks the record, and reports the run under `title`.
+    /// Checks the recorded events, and reports the run under `title`.
     pub fn verify(mut self, title: &str, target: &str) {
         let mut violations: Vec<_> = (check::check(&self.events, target).iter())
             .map(|(invariant, violation)| format!("{invariant:?}: {violation}"))

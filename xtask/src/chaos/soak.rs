@@ -1,4 +1,4 @@
-//! Updates, refusals and drift for a long time, during which the operator must not grow.
+//! Updates, rejected candidates and drift for a long time, during which the operator must not grow.
 
 use std::fs;
 use std::time::{Duration, Instant};

@@ -12,7 +12,7 @@ const STEPS: [(&str, &str); 3] = [
     ("rollback", "1.0.0"),
 ];
 
-/// Cuts the operator off at one write. From then on it is as good as dead, until it is killed.
+/// Injects a fault at the Nth write. Every later request hangs, until the operator is killed.
 #[derive(Default)]
 struct KillPoint {
     writes_left: Option<u64>,
@@ -60,7 +60,7 @@ fn once(lab: &SharedLab, write: u64, side: &str, fault: Fault) -> bool {
         run.converge(version, || kill_point().is_reached);
         kill_point().writes_left = None;
         if kill_point().is_reached {
-            // The proxy may have yet to hand the fatal write on.
+            // The proxy may not have forwarded that write yet.
             run.pump(std::time::Duration::from_millis(20), |_| false);
             run.operators[0].kill();
             eventually("the last writes have landed", || {

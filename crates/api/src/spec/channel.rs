@@ -1,4 +1,4 @@
-//! Which updates are taken without being asked for, and when an update may start.
+//! Which updates are applied automatically, and when an update may start.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

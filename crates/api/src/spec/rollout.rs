@@ -1,4 +1,4 @@
-//! Settings that steer the applier. They take effect at once, also while a candidate is refused.
+//! The applier's settings. They take effect at once, also while a candidate is rejected.
 
 use kube::KubeSchema;
 use schemars::JsonSchema;
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Duration, is_default};
 
-/// The pace of a rollout.
+/// The order and deadlines of a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rollout {
@@ -16,7 +16,7 @@ pub struct Rollout {
     pub install_order: InstallOrder,
     /// How long a rollout may take before the release counts as failing.
     pub progress_deadline: Duration,
-    /// Goes back to the last completed release when the deadline passes, and stays there until
+    /// Rolls back to the last completed release when the deadline passes, and stays there until
     /// `desiredUpdate` changes.
     pub auto_rollback: bool,
 }
@@ -45,20 +45,20 @@ pub enum InstallOrder {
 /// What happens to an object that someone edits or deletes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DriftPolicy {
-    /// It is put back.
+    /// The object is restored to its manifest.
     #[default]
     Repair,
-    /// It is listed in `status.drift` and left alone.
+    /// The object is listed in `status.drift` and left alone.
     Report,
 }
 
 /// What happens to a release's objects when its ClusterRelease is deleted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DeletionPolicy {
-    /// They stay.
+    /// The objects stay in the cluster.
     #[default]
     Orphan,
-    /// They are pruned, in reverse order.
+    /// The objects are pruned, in reverse apply order.
     Delete,
 }
 
@@ -91,7 +91,7 @@ pub struct Override {
 }
 
 impl Override {
-    /// Those of `overrides` that are for the object `[group, kind, namespace, name]`. They add up.
+    /// Those of `overrides` that are for the object `[group, kind, namespace, name]`. All of them apply.
     pub fn of<'a>(overrides: &'a [Self], object: [&'a str; 4]) -> impl Iterator<Item = &'a Self> {
         (overrides.iter())
             .filter(move |it| [&*it.group, &it.kind, &it.namespace, &it.name] == object)

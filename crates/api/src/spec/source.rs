@@ -87,7 +87,7 @@ pub struct Mirror {
     /// A registry, or a registry and a path, such as `quay.io/team`.
     #[schemars(length(min = 1))]
     pub source: String,
-    /// What takes its place, such as `registry.site.example/quay/team`.
+    /// The prefix that replaces it, such as `registry.site.example/quay/team`.
     #[schemars(length(min = 1))]
     pub mirror: String,
 }

@@ -23,7 +23,7 @@ pub struct AvailableUpdate {
 /// An update with known risks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConditionalUpdate {
-    /// Where it leads.
+    /// The release that it updates to.
     pub release: AvailableUpdate,
     /// What can go wrong.
     pub risks: Vec<Risk>,

@@ -1,4 +1,4 @@
-//! HTTP with deadlines, size caps, retries, and redirects that keep credentials at home.
+//! HTTP with deadlines, size caps, retries, and redirects that never send credentials to another origin.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -89,7 +89,7 @@ fn build(roots: Vec<Certificate>, system_roots: bool, loopback: bool) -> reqwest
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(Duration::from_secs(10))
             .pool_max_idle_per_host(16);
-        // A proxy's loopback is not ours.
+        // Through a proxy, a loopback address would mean the proxy's own host.
         if loopback {
             builder.no_proxy()
         } else {

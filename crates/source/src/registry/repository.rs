@@ -105,7 +105,7 @@ impl Repository {
         let bytes = http
             .read(response, http.limits.manifest(), "the manifest")
             .await?;
-        // For a tag, the registry's own word is all that there is to check against.
+        // For a tag, the registry's digest header is the only thing to check against.
         claimed.map_or(Ok(()), |claimed| Digest::of(&bytes).must_be(claimed))?;
         Ok(Some(bytes))
     }

@@ -83,7 +83,7 @@ impl Session {
         }
         let response = self.send_by_either_scheme(image, &mut request).await?;
 
-        // Whatever the registry redirects to has no claim on its credentials.
+        // A challenge from a redirect's target must not get the registry's credentials.
         let home = self.url(image, "")?;
         if response.status() != StatusCode::UNAUTHORIZED
             || response.url().origin() != home.origin()

@@ -116,7 +116,7 @@ pub(super) fn check_bundle(json: &[u8], digest: Digest, policy: &Policy) -> Sign
         .dsse_envelope
         .filter(|envelope| envelope.payload_type == IN_TOTO)
         .ok_or(Rejection::Attestation)?;
-    // The keyless verifier would check that in place of the envelope, which then nobody has signed.
+    // The keyless verifier would check the message signature and leave the envelope unverified.
     if bundle.message_signature.is_some() {
         return Err(bad(
             "is a malformed bundle (it has both an envelope and a message signature)",

@@ -1,6 +1,6 @@
 //! OpenPGP signatures in the containers-signature format.
 //!
-//! The pgp crate checks the mathematics. Expiry, revocation and key flags are checked here.
+//! The pgp crate checks the cryptography. Expiry, revocation and key flags are checked here.
 
 use pgp::composed::{Deserializable, SignedPublicKey, SignedPublicSubKey};
 use pgp::crypto::hash::HashAlgorithm;

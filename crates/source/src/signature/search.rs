@@ -47,7 +47,7 @@ pub(crate) async fn find_signer(http: &Http, image: &Image, policy: &Policy) -> 
         failures: SearchFailures::default(),
     };
     let mut supplied = SearchFailures::default();
-    // Side by side, so that a store that hangs does not hide a signature in another.
+    // Concurrently, so that a store that hangs does not hide a signature in another.
     let mut places = FuturesUnordered::<BoxFuture<'_, (usize, SearchResult)>>::new();
     if policy.has_openpgp_keys() {
         match search().supplied().await {
@@ -74,7 +74,7 @@ pub(crate) async fn find_signer(http: &Http, image: &Image, policy: &Policy) -> 
     }
     // In a fixed order, so that the same rejection reads the same each time.
     failures.sort_by_key(|(position, _)| *position);
-    // A store was configured because the signatures are there: its silence is no proof of none.
+    // If a configured signature store did not answer, the image may well be signed.
     let conclusive = failures.iter().all(|(_, found)| found.conclusive);
     let all = failures
         .into_iter()
@@ -160,7 +160,7 @@ impl Search<'_> {
         let listed = store.native_referrers(self.digest).await;
         self.referrers(store, listed, &mut seen).await?;
         let listed = store.tagged_referrers(self.digest).await;
-        // Twice with no answer: a third wait would only delay the result.
+        // The registry failed twice, so a third request would only delay the error.
         let unreachable = listed.is_err()
             && self
                 .failures
@@ -171,7 +171,7 @@ impl Search<'_> {
         if unreachable {
             return Continue(());
         }
-        // The older format has an allowance of its own, which referrers cannot use up.
+        // The `.sig` tag has its own limit on signatures, so many referrers cannot exhaust it.
         self.tried = 0;
         let tagged = store.tagged(&format!("{}.sig", self.digest.as_tag())).await;
         // cosign appends, and the newest signature is the likeliest to be by a current key.

@@ -77,7 +77,7 @@ impl Layer<'_> {
         for entry in archive.entries().map_err(malformed)? {
             let mut entry = entry.map_err(malformed)?;
             let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-            // Judged by the header, so a bomb is refused before it is decompressed.
+            // Checked against the tar header, so a huge entry is rejected before it is decompressed.
             let end = position.get().saturating_add(entry.size());
             let total = self.usage.unpacked_bytes.saturating_add(end);
             self.limits.unpacked().check(

@@ -14,10 +14,10 @@ use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::http::{self, Http, Request};
 use crate::manifest::null_as_default;
 
-/// Edges and risks are listed apart and multiply, so a small reply could otherwise fill memory.
+/// Each edge of a group gets each of its risks, so a small reply could otherwise fill memory.
 const MAX_RISKS_ON_EDGES: usize = 1_000_000;
 
-/// Of risks, and of the channels that nodes name. Each takes far more memory than text.
+/// Limits risks and channel names together. Each takes far more memory parsed than as JSON.
 const MAX_NAMES: usize = 100_000;
 
 /// A Cincinnati server, or a static JSON file on any web server.

@@ -1,4 +1,4 @@
-//! Each invariant is broken once, by doctoring the record of a good install and update.
+//! Each invariant is broken once, by editing the recorded events of a good install and update.
 
 use serde_json::json;
 

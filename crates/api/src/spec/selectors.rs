@@ -1,4 +1,4 @@
-//! Settings that single out objects of a payload.
+//! Settings that select objects of a payload: patches and takeovers.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
