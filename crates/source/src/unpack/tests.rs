@@ -224,7 +224,7 @@ async fn each_limit_is_named_with_the_file_that_passed_it() {
         let message = error.to_string();
         assert!(
             error.kind() == ErrorKind::Limit
-                && message.contains(&format!(" {name}={most}"))
+                && message.contains(&format!(" {name}={max}"))
                 && message.contains(culprit),
             "{error}"
         );
