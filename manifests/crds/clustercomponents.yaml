@@ -41,7 +41,7 @@ spec:
             properties:
               releaseDigest:
                 description: |-
-                  The digest of the release that is being rolled out, set by relsync. It moves
+                  The digest of the release that is being rolled out, set by relsync. It raises
                   `metadata.generation` with every release, also with a rebuild under the same version.
                 nullable: true
                 type: string

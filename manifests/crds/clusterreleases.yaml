@@ -124,7 +124,7 @@ spec:
                     maxItems: 1000
                     type: array
                   force:
-                    description: Waives every check but Ownership. It never waives the signature.
+                    description: Waives every preflight check but Ownership. It never waives the signature.
                     type: boolean
                   image:
                     description: |-
@@ -145,9 +145,9 @@ spec:
                       ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
                     type: string
                   waive:
-                    description: Waives single checks, each for one version.
+                    description: Waives single preflight checks, each for one version.
                     items:
-                      description: Lets one version pass one check.
+                      description: Lets one version pass one preflight check.
                       properties:
                         check:
                           description: The name of a check or a gate, as in `status.candidate.checks`.
@@ -182,7 +182,7 @@ spec:
                   description: Replaces the start of an image's name.
                   properties:
                     mirror:
-                      description: What takes its place, such as `registry.site.example/quay/team`.
+                      description: The prefix that replaces it, such as `registry.site.example/quay/team`.
                       minLength: 1
                       type: string
                     source:
@@ -324,11 +324,11 @@ spec:
                 default:
                   minObjects: 10
                   percent: 50
-                description: When the PruneLimit check refuses a release for dropping too much.
+                description: When the PruneLimit check rejects a candidate that would prune too many objects.
                 properties:
                   minObjects:
                     default: 10
-                    description: Releases with fewer objects than this are not held to `percent`.
+                    description: Releases with fewer objects than this are exempt from `percent`.
                     format: uint32
                     minimum: 0.0
                     type: integer
@@ -364,7 +364,7 @@ spec:
                       description: Replaces the start of an image's name.
                       properties:
                         mirror:
-                          description: What takes its place, such as `registry.site.example/quay/team`.
+                          description: The prefix that replaces it, such as `registry.site.example/quay/team`.
                           minLength: 1
                           type: string
                         source:
@@ -402,7 +402,7 @@ spec:
                   autoRollback:
                     default: false
                     description: |-
-                      Goes back to the last completed release when the deadline passes, and stays there until
+                      Rolls back to the last completed release when the deadline passes, and stays there until
                       `desiredUpdate` changes.
                     type: boolean
                   installOrder:
@@ -483,7 +483,7 @@ spec:
                   kubeconfigSecretRef:
                     description: |-
                       Its kubeconfig, by default under the key `kubeconfig`. Credentials must be inline: a
-                      kubeconfig that runs a program or reads a file is refused.
+                      kubeconfig that runs a program or reads a file is rejected.
                     properties:
                       key:
                         description: The key. It may be left out if the Secret has only one.
@@ -606,7 +606,9 @@ spec:
             - message: channel needs upstream, the place to read it from
               rule: "!has(self.channel) || has(self.upstream)"
           status:
-            description: Where the release stands. relsync rebuilds all of it if it is edited or wiped.
+            description: >-
+              The observed state of the release. relsync rebuilds all of it if it is edited
+              or wiped.
             nullable: true
             properties:
               availableUpdates:
@@ -639,9 +641,9 @@ spec:
                 nullable: true
                 properties:
                   checks:
-                    description: Every check's result, once the payload has loaded.
+                    description: Every preflight check's result, once the payload has loaded.
                     items:
-                      description: One judgement of a candidate.
+                      description: The result of one preflight check.
                       properties:
                         message:
                           description: What it found and, if it did not pass, what to do.
@@ -720,7 +722,7 @@ spec:
                       - Unknown
                       type: string
                     release:
-                      description: Where it leads.
+                      description: The release that it updates to.
                       properties:
                         channels:
                           description: The channels that it is in.
@@ -836,21 +838,23 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               desired:
-                description: The accepted release, which relsync rolls out and repairs. Never a refused one.
+                description: >-
+                  The accepted release, which relsync rolls out and repairs. Never a rejected
+                  candidate.
                 nullable: true
                 properties:
                   image:
                     description: Its payload, by digest.
                     type: string
                   revision:
-                    description: "Counts acceptances: a new digest, or new settings that shape objects, make a new revision."
+                    description: "Counts acceptances: a new digest, or new render settings, make a new revision."
                     format: uint64
                     minimum: 0.0
                     type: integer
                   shaping:
                     description: >-
-                      An opaque mark of the settings that shaped its objects, so that a lost store is
-                      not rebuilt with others.
+                      A hash of its render settings, so that a lost release store is not rebuilt with
+                      other settings.
                     nullable: true
                     type: string
                   version:
@@ -861,9 +865,9 @@ spec:
                 - version
                 type: object
               drift:
-                description: "Objects that differ from the release and are not being put back at once: the first 20."
+                description: "Objects that differ from the release and are not being restored at once: the first 20."
                 items:
-                  description: Something to know about one object.
+                  description: A problem with one object, or what it waits for.
                   properties:
                     group:
                       description: Its API group.
@@ -893,7 +897,7 @@ spec:
               failures:
                 description: "Objects that cannot be applied or pruned, or are unhealthy: the first 20."
                 items:
-                  description: Something to know about one object.
+                  description: A problem with one object, or what it waits for.
                   properties:
                     group:
                       description: Its API group.
@@ -969,7 +973,7 @@ spec:
               leftBehind:
                 description: "Objects that the release dropped and that still exist, with the reason: the first 20."
                 items:
-                  description: Something to know about one object.
+                  description: A problem with one object, or what it waits for.
                   properties:
                     group:
                       description: Its API group.
@@ -1031,7 +1035,7 @@ spec:
                         waitingFor:
                           description: "What it waits for: the first 5."
                           items:
-                            description: Something to know about one object.
+                            description: A problem with one object, or what it waits for.
                             properties:
                               group:
                                 description: Its API group.
