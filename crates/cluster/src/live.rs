@@ -304,3 +304,28 @@ impl TryFrom<&Value> for Live {
         Self::parse(object.to_string().into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The inventory stores both. If they moved, updating relsync would apply every object again.
+    #[test]
+    fn the_stored_hashes_of_an_object_stay_what_they_were() {
+        let fields =
+            json!({"f:metadata": {"f:labels": {"f:app": {}}}, "f:spec": {"f:replicas": {}}});
+        let manager = json!({"manager": "relsync", "operation": "Apply", "fieldsV1": fields});
+        let metadata = json!({"uid": "u", "generation": 3, "labels": {"app": "web"}, "managedFields": [manager]});
+        let live = Live::try_from(&json!({"metadata": metadata, "spec": {"replicas": 2}})).unwrap();
+        let hashes = [
+            live.seen("Deployment").outline.unwrap(),
+            live.fingerprint(&[]),
+        ];
+        assert_eq!(
+            hashes.map(|it| it.to_string()),
+            ["c84f0b7197857176", "b23efca191558cd6"]
+        );
+    }
+}

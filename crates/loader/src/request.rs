@@ -150,4 +150,23 @@ mod tests {
             ["f6e844a77e457b76", "a0cf0919807dff39", "9eed95b2bef89b4d"]
         );
     }
+
+    #[test]
+    fn so_do_those_of_automatic_updates_and_of_openshift_settings() {
+        let spec = json!({"profile": "edge", "capabilities": ["a"]});
+        let request = Request::new(&serde_json::from_value(spec).unwrap(), None)
+            .rendered_with(serde_json::from_value(json!({"featureSet": "X"})).unwrap());
+        let goal = Goal {
+            image: "r.example/a:1".parse().unwrap(),
+            version: Some("1.0.0".into()),
+            shaping: request.shaping(),
+            recovering: false,
+            automatic: true,
+        };
+        let ids = [request.automatic_id(&goal), request.shaping().id()];
+        assert_eq!(
+            ids.map(|id| id.to_string()),
+            ["fa6ab60c30501dca", "7e0acd05fe3fa930"]
+        );
+    }
 }
