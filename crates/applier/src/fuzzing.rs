@@ -4,4 +4,4 @@ use serde::{Deserialize, Serialize};
 
 /// The applier's record.
 #[derive(Serialize, Deserialize)]
-pub struct Record(crate::ledger::Ledger);
+pub struct Record(crate::applier_record::ApplierRecord);

@@ -18,9 +18,9 @@ pub(crate) enum Health {
 }
 
 /// Each check gives way to the next, or ends with the verdict.
-type Verdict = Result<(), Health>;
+type HealthCheck = Result<(), Health>;
 
-fn require(holds: bool, missing: impl FnOnce() -> String) -> Verdict {
+fn require(holds: bool, missing: impl FnOnce() -> String) -> HealthCheck {
     if holds {
         Ok(())
     } else {
@@ -56,7 +56,7 @@ pub(crate) fn of(object: &Object, live: &Live) -> Health {
         generation: live.meta.generation,
     };
     let spec = || live.field("spec");
-    let verdict = match (&*object.id.group, &*object.id.kind) {
+    let health = match (&*object.id.group, &*object.id.kind) {
         _ if let Some(source) = &object.directives.ready_when => ready_when(source, live, &status),
         _ if object.is_component() => component(&object.directives.expected_versions, &status),
         ("apps", "Deployment") => workloads::deployment(&live.meta, &spec(), &status),
@@ -74,7 +74,7 @@ pub(crate) fn of(object: &Object, live: &Live) -> Health {
         (group, _) if !group.contains('.') || BUILT_IN.contains(&group) => Ok(()),
         _ => kstatus(&status),
     };
-    verdict.err().unwrap_or(Health::Healthy)
+    health.err().unwrap_or(Health::Healthy)
 }
 
 pub(crate) fn of_job(end: Option<&JobEnd>) -> Health {
@@ -102,7 +102,7 @@ impl Status {
             .find(|condition| condition["type"] == type_)
     }
 
-    fn is_current(&self, observed: &Value) -> Verdict {
+    fn is_current(&self, observed: &Value) -> HealthCheck {
         let behind = observed
             .as_i64()
             .zip(self.generation)
@@ -118,7 +118,7 @@ impl Status {
     }
 
     /// For controllers that always say which generation they have seen.
-    fn observed(&self) -> Verdict {
+    fn observed(&self) -> HealthCheck {
         require(self.fields["observedGeneration"].is_i64(), || {
             self.unobserved()
         })?;
@@ -126,7 +126,7 @@ impl Status {
     }
 
     /// For controllers that may say so, at the top or in the conditions that we go by.
-    fn not_stale(&self) -> Verdict {
+    fn not_stale(&self) -> HealthCheck {
         self.is_current(&self.fields["observedGeneration"])?;
         (["Ready", "Available", "Stalled"]
             .iter()
@@ -134,7 +134,7 @@ impl Status {
         .try_for_each(|condition| self.is_current(&condition["observedGeneration"]))
     }
 
-    fn wait_for(&self, type_: &str) -> Verdict {
+    fn wait_for(&self, type_: &str) -> HealthCheck {
         let condition = self.condition(type_);
         require(
             condition.is_some_and(|condition| condition["status"] == "True"),
@@ -142,7 +142,7 @@ impl Status {
         )
     }
 
-    fn fail_on(&self, type_: &str, status: &str) -> Verdict {
+    fn fail_on(&self, type_: &str, status: &str) -> HealthCheck {
         let found = self
             .condition(type_)
             .filter(|condition| condition["status"] == status);
@@ -160,12 +160,12 @@ fn describe(condition: &Value) -> String {
         text("status").unwrap_or("?")
     );
     match text("message").or(text("reason")) {
-        Some(why) => format!("{state}: {}", relsync_cluster::clip(why, 400)),
+        Some(why) => format!("{state}: {}", relsync_cluster::truncate(why, 400)),
         None => state,
     }
 }
 
-fn ready_when(source: &str, live: &Live, status: &Status) -> Verdict {
+fn ready_when(source: &str, live: &Live, status: &Status) -> HealthCheck {
     status.not_stale()?;
     let expression =
         Expression::compile(source).map_err(|error| Health::Failed(error.to_string().into()))?;
@@ -178,7 +178,7 @@ fn ready_when(source: &str, live: &Live, status: &Status) -> Verdict {
     }
 }
 
-fn component(expected: &[(String, String)], status: &Status) -> Verdict {
+fn component(expected: &[(String, String)], status: &Status) -> HealthCheck {
     status.not_stale()?;
     let reported = status.fields["versions"]
         .as_array()
@@ -198,7 +198,7 @@ fn component(expected: &[(String, String)], status: &Status) -> Verdict {
 }
 
 /// A resource with no status is healthy, since many never get one; `ready-when` says otherwise.
-fn kstatus(status: &Status) -> Verdict {
+fn kstatus(status: &Status) -> HealthCheck {
     status.not_stale()?;
     status.fail_on("Stalled", "True")?;
     if let Some(busy) = status.condition("Reconciling") {
@@ -209,14 +209,14 @@ fn kstatus(status: &Status) -> Verdict {
         .map_or(Ok(()), |_| status.wait_for("Ready"))
 }
 
-fn service(spec: &Value, status: &Status) -> Verdict {
+fn service(spec: &Value, status: &Status) -> HealthCheck {
     let has_address = !status.fields["loadBalancer"]["ingress"][0].is_null();
     require(spec["type"] != "LoadBalancer" || has_address, || {
         "has no load balancer address yet".into()
     })
 }
 
-fn claim(status: &Status) -> Verdict {
+fn claim(status: &Status) -> HealthCheck {
     match status.fields["phase"].as_str() {
         Some("Lost") => Err(Health::Failed("has lost its volume".into())),
         phase => require(phase == Some("Bound"), || "is not bound yet".into()),

@@ -2,31 +2,31 @@
 //!
 //! The task feeds it news and carries out the visits that it asks for.
 
-mod agenda;
-mod news;
+mod object_state;
 mod outcomes;
 mod phases;
-mod slot;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod watch_events;
+mod work_queue;
 
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, InstallOrder, ObjectNote};
-use relsync_cluster::{Lane, store::AcceptedRelease};
+use relsync_cluster::{Priority, store::AcceptedRelease};
 use relsync_payload::Release;
 use tokio::time::Instant;
 
 use crate::{
-    ApplyEvent, Steering,
-    gates::Gates,
-    ledger::{Ledger, Suspension},
-    visit::{Errand, Manifest, Visit, Wanted},
+    ApplyEvent, ApplyPolicy,
+    applier_record::{ApplierRecord, Suspension},
+    order::ApplyOrder,
+    reconcile::{Intent, ReconcileRequest, ReleaseObject, Wanted},
 };
-use agenda::Agenda;
+use object_state::{Lifecycle, ObjectState, object_states};
 use phases::Phase;
-use slot::{Fate, Slot, slots};
+use work_queue::WorkQueue;
 
 /// How long routine changes to the inventory may stay unsaved.
 const SAVE_WITHIN: Duration = Duration::from_secs(5);
@@ -40,12 +40,12 @@ pub(crate) struct Rollout {
     accepted: Option<Arc<AcceptedRelease>>,
     /// The objects to have; none during a teardown.
     release: Arc<Release>,
-    steering: Arc<Steering>,
+    policy: Arc<ApplyPolicy>,
     phase: Phase,
-    gates: Gates,
+    order: ApplyOrder,
     /// The release's objects, at the same indexes, and then the dropped ones.
-    slots: Vec<Slot>,
-    agenda: Agenda,
+    object_states: Vec<ObjectState>,
+    work_queue: WorkQueue,
     wanted: Arc<Wanted>,
     default_namespace: Arc<str>,
     history: Vec<HistoryEntry>,
@@ -63,10 +63,10 @@ pub(crate) struct Start {
     pub release: Arc<Release>,
     /// The releases before it, newest first.
     pub earlier: Vec<Arc<Release>>,
-    pub ledger: Ledger,
+    pub applier_record: ApplierRecord,
     /// The history in the store, which may lag behind the ledger's.
     pub saved_history: Vec<HistoryEntry>,
-    pub steering: Arc<Steering>,
+    pub policy: Arc<ApplyPolicy>,
 }
 
 impl Rollout {
@@ -75,58 +75,60 @@ impl Rollout {
             accepted,
             release,
             earlier,
-            ledger,
+            applier_record,
             saved_history,
-            steering,
+            policy,
         } = start;
-        let slots = slots(&release, &earlier, ledger.inventory);
+        let object_states = object_states(&release, &earlier, applier_record.inventory);
         let mut rollout = Self {
-            gates: Gates::new(release.clone()),
-            agenda: Agenda::new(slots.len()),
+            order: ApplyOrder::new(release.clone()),
+            work_queue: WorkQueue::new(object_states.len()),
             default_namespace: release.info.default_namespace.as_str().into(),
             phase: Phase::Waiting,
             wanted: Arc::default(),
-            history: ledger.history,
-            left_behind: ledger.left_behind,
+            history: applier_record.history,
+            left_behind: applier_record.left_behind,
             save_at: None,
-            suspension: ledger.suspension,
+            suspension: applier_record.suspension,
             events: Vec::new(),
             accepted,
             release,
-            steering,
-            slots,
+            policy,
+            object_states,
             saved_history,
         };
         rollout.note_wanted();
         rollout.resume_phase();
         rollout.note_suspension(Instant::now());
-        rollout.revisit_all();
+        rollout.enqueue_all();
         rollout
     }
 
     /// All that the next rollout, or the next process, needs to carry on.
-    pub fn ledger(&self) -> Ledger {
-        let kept = self
-            .slots
-            .iter()
-            .filter(|slot| slot.fate != Fate::Forgotten || slot.entry.may_return_for().is_some());
-        Ledger {
+    pub fn applier_record(&self) -> ApplierRecord {
+        let kept = self.object_states.iter().filter(|object_state| {
+            object_state.lifecycle != Lifecycle::Pruned
+                || object_state.entry.may_return_for().is_some()
+        });
+        ApplierRecord {
             history: self.history.clone(),
-            inventory: kept.map(|slot| slot.entry.clone()).collect(),
+            inventory: kept
+                .map(|object_state| object_state.entry.clone())
+                .collect(),
             left_behind: self.left_behind.clone(),
             suspension: self.suspension,
         }
     }
 
     /// The ledger, if it is time to save it.
-    pub fn take_save(&mut self, now: Instant) -> Option<Ledger> {
+    pub fn take_save(&mut self, now: Instant) -> Option<ApplierRecord> {
         self.save_at
             .take_if(|due| *due <= now)
-            .map(|_| self.ledger())
+            .map(|_| self.applier_record())
     }
 
     pub fn is_teardown(&self) -> bool {
-        self.steering.teardown
+        self.policy.teardown
     }
 
     pub fn has_unsaved_changes(&self) -> bool {
@@ -157,7 +159,7 @@ impl Rollout {
 
     /// Spaces out work that grows with the release, so that its share of a rollout does not.
     fn scaled(&self, pause: Duration) -> Duration {
-        let objects = u32::try_from(self.slots.len()).unwrap_or(u32::MAX);
+        let objects = u32::try_from(self.object_states.len()).unwrap_or(u32::MAX);
         pause * (objects / USUAL_OBJECTS).max(1)
     }
 
@@ -165,40 +167,40 @@ impl Rollout {
         std::mem::take(&mut self.events)
     }
 
-    pub fn steer(&mut self, steering: Arc<Steering>, now: Instant) {
-        if self.steering.suspend && !steering.suspend {
-            self.slots
+    pub fn set_policy(&mut self, policy: Arc<ApplyPolicy>, now: Instant) {
+        if self.policy.suspend && !policy.suspend {
+            self.object_states
                 .iter_mut()
-                .for_each(|slot| slot.failed_job = None);
+                .for_each(|object_state| object_state.failed_job = None);
         }
-        self.steering = steering;
+        self.policy = policy;
         self.note_suspension(now);
-        self.revisit_all();
+        self.enqueue_all();
     }
 
-    fn revisit_all(&mut self) {
+    fn enqueue_all(&mut self) {
         let is_install = !self.history.iter().any(HistoryEntry::is_completed);
-        if is_install && self.steering.rollout.install_order == InstallOrder::Parallel {
-            self.gates.go_parallel();
+        if is_install && self.policy.rollout.install_order == InstallOrder::Parallel {
+            self.order.go_parallel();
         }
-        for index in 0..self.slots.len() {
-            self.agenda.push(index, Lane::Bulk);
+        for index in 0..self.object_states.len() {
+            self.work_queue.push(index, Priority::Bulk);
         }
     }
 
     /// The visits to start now.
-    pub fn visits(&mut self, now: Instant) -> Vec<Visit> {
-        let mut visits = Vec::new();
-        if self.steering.suspend {
-            return visits;
+    pub fn requests(&mut self, now: Instant) -> Vec<ReconcileRequest> {
+        let mut requests = Vec::new();
+        if self.policy.suspend {
+            return requests;
         }
-        self.agenda.release_due(now);
+        self.work_queue.release_due(now);
         loop {
             self.advance(now);
             let mut settled_here = false;
-            while let Some((index, lane)) = self.agenda.next() {
-                match self.errand(index) {
-                    Some(errand) => visits.push(self.visit(index, errand, lane)),
+            while let Some((index, priority)) = self.work_queue.next() {
+                match self.intent(index) {
+                    Some(intent) => requests.push(self.request(index, intent, priority)),
                     None => {
                         self.leave_alone(index, now);
                         settled_here = true;
@@ -206,45 +208,52 @@ impl Rollout {
                 }
             }
             if !settled_here {
-                return visits;
+                return requests;
             }
         }
     }
 
     /// When something falls due although no news comes.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let work = [self.agenda.next_due(), self.phase.wake_at()]
+        let work = [self.work_queue.next_due(), self.phase.wake_at()]
             .into_iter()
             .flatten();
-        work.filter(|_| !self.steering.suspend)
+        work.filter(|_| !self.policy.suspend)
             .chain(self.save_at.filter(|due| *due > now))
             .min()
     }
 
     /// Whether every object has had its first look, so that a summary tells the whole story.
     pub fn is_idle(&self) -> bool {
-        self.steering.suspend || self.agenda.is_idle()
+        self.policy.suspend || self.work_queue.is_idle()
     }
 
-    fn errand(&self, index: usize) -> Option<Errand> {
-        let slot = &self.slots[index];
-        let own = || Manifest {
+    fn intent(&self, index: usize) -> Option<Intent> {
+        let object_state = &self.object_states[index];
+        let own = || ReleaseObject {
             release: self.release.clone(),
             index,
         };
-        match slot.fate {
-            _ if self.steering.is_unmanaged(&slot.entry.id) => None,
-            Fate::Wanted if self.gates.is_reached(index) || self.is_due_early(index) => {
-                Some(Errand::Apply(own()))
+        match object_state.lifecycle {
+            _ if self.policy.is_unmanaged(&object_state.entry.id) => None,
+            Lifecycle::Desired if self.order.is_reached(index) || self.is_due_early(index) => {
+                Some(Intent::Apply(own()))
             }
-            Fate::Wanted if slot.earlier.is_empty() && slot.entry.applied.is_none() => None,
-            Fate::Wanted => Some(Errand::Keep(
-                [own()].into_iter().chain(slot.earlier.clone()).collect(),
+            Lifecycle::Desired
+                if object_state.earlier.is_empty() && object_state.entry.applied.is_none() =>
+            {
+                None
+            }
+            Lifecycle::Desired => Some(Intent::HoldPrevious(
+                [own()]
+                    .into_iter()
+                    .chain(object_state.earlier.clone())
+                    .collect(),
             )),
-            Fate::Dropped if slot.entry.doomed => None,
-            Fate::Dropped => Some(Errand::Keep(slot.earlier.clone())),
-            Fate::Doomed => Some(Errand::Remove),
-            Fate::Forgotten => None,
+            Lifecycle::Obsolete if object_state.entry.pruning => None,
+            Lifecycle::Obsolete => Some(Intent::HoldPrevious(object_state.earlier.clone())),
+            Lifecycle::Pruning => Some(Intent::Prune),
+            Lifecycle::Pruned => None,
         }
     }
 
@@ -252,36 +261,36 @@ impl Rollout {
         matches!(self.phase, Phase::Applying) && self.release.objects[index].directives.early
     }
 
-    fn visit(&mut self, index: usize, errand: Errand, lane: Lane) -> Visit {
-        let slot = &mut self.slots[index];
-        slot.has_news = false;
-        slot.errand_counts = !matches!(errand, Errand::Keep(_));
-        let went_to = slot
+    fn request(&mut self, index: usize, intent: Intent, priority: Priority) -> ReconcileRequest {
+        let object_state = &mut self.object_states[index];
+        object_state.has_watch_event = false;
+        object_state.is_reached = !matches!(intent, Intent::HoldPrevious(_));
+        let went_to = object_state
             .entry
             .namespace
             .as_ref()
-            .filter(|_| slot.fate != Fate::Wanted);
-        Visit {
+            .filter(|_| object_state.lifecycle != Lifecycle::Desired);
+        ReconcileRequest {
             token: index,
-            errand,
-            entry: slot.entry.clone(),
-            place: slot.place.clone(),
+            intent,
+            entry: object_state.entry.clone(),
+            watched: object_state.watched.clone(),
             default_namespace: went_to.unwrap_or(&self.default_namespace).clone(),
-            is_needed: slot.errand_counts && !matches!(self.phase, Phase::Completed),
-            failed_job: slot.failed_job.clone(),
-            steering: self.steering.clone(),
+            is_needed: object_state.is_reached && !matches!(self.phase, Phase::Completed),
+            failed_job: object_state.failed_job.clone(),
+            policy: self.policy.clone(),
             wanted: self.wanted.clone(),
-            lane,
+            priority,
         }
     }
 
-    fn dropped(&self) -> std::ops::Range<usize> {
-        self.release.objects.len()..self.slots.len()
+    fn obsolete(&self) -> std::ops::Range<usize> {
+        self.release.objects.len()..self.object_states.len()
     }
 
     fn note_wanted(&mut self) {
-        if !self.dropped().is_empty() {
-            let own = self.slots[..self.dropped().start].iter();
+        if !self.obsolete().is_empty() {
+            let own = self.object_states[..self.obsolete().start].iter();
             self.wanted = Arc::new(Wanted {
                 manifests: self
                     .release
@@ -290,7 +299,7 @@ impl Rollout {
                     .map(|object| object.hash)
                     .collect(),
                 uids: own
-                    .filter_map(|slot| Some(slot.seen.as_ref()?.uid.clone()))
+                    .filter_map(|object_state| Some(object_state.seen.as_ref()?.uid.clone()))
                     .collect(),
             });
         }

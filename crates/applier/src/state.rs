@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use relsync_api::{Condition, HistoryEntry, ObjectNote, Progress};
-use relsync_cluster::clip;
+use relsync_cluster::truncate;
 use relsync_payload::ObjectId;
 
-use crate::Steering;
+use crate::ApplyPolicy;
 
 /// Where the applier stands.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApplyState {
     /// The steering that this state follows from.
-    pub steering: Arc<Steering>,
+    pub policy: Arc<ApplyPolicy>,
     /// The revision of the accepted release that this state is about.
     pub revision: Option<u64>,
     /// The history, exactly as it is stored.
@@ -23,7 +23,7 @@ pub struct ApplyState {
     pub waiting: Notes,
     /// What cannot be applied or pruned, or is unhealthy.
     pub failures: Notes,
-    /// What differs from the release, under `drift: Report`.
+    /// What differs from the release, under `drift: ReconcileResult`.
     pub drifted: Notes,
     /// What another controller keeps changing back.
     pub contested: Notes,
@@ -38,12 +38,12 @@ pub struct ApplyState {
     /// Whether a teardown has finished.
     pub torn_down: bool,
     /// Why the applier cannot go on, if it cannot.
-    pub hold: Option<Hold>,
+    pub blocked: Option<Blocked>,
 }
 
 /// Something outside the release that keeps the applier from working.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Hold {
+pub struct Blocked {
     /// The cause, in CamelCase.
     pub reason: &'static str,
     /// The cause, and what to do.
@@ -69,16 +69,16 @@ pub struct Notes {
 }
 
 impl Notes {
-    pub(crate) const KEPT: usize = 20;
-    const FAILURES_KEPT: usize = 100;
+    pub(crate) const MAX: usize = 20;
+    const MAX_FAILURES: usize = 100;
 
     pub(crate) fn add(&mut self, id: &ObjectId, reason: &str, message: &str) {
-        self.add_within(Self::KEPT, id, reason, message);
+        self.add_within(Self::MAX, id, reason, message);
     }
 
     /// More of these are kept, since each needs someone to act.
     pub(crate) fn add_failure(&mut self, id: &ObjectId, reason: &str, message: &str) {
-        self.add_within(Self::FAILURES_KEPT, id, reason, message);
+        self.add_within(Self::MAX_FAILURES, id, reason, message);
     }
 
     fn add_within(&mut self, limit: usize, id: &ObjectId, reason: &str, message: &str) {
@@ -92,7 +92,7 @@ impl Notes {
 impl std::fmt::Display for Notes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const SHOWN: usize = 3;
-        f.write_str(&relsync_cluster::enumerate(
+        f.write_str(&relsync_cluster::join_limited(
             self.first.iter().take(SHOWN),
             SHOWN,
         ))?;
@@ -110,7 +110,7 @@ pub(crate) fn note(id: &ObjectId, reason: &str, message: &str) -> ObjectNote {
         namespace: id.namespace.to_string(),
         name: id.name.to_string(),
         reason: reason.to_owned(),
-        message: clip(message, 600),
+        message: truncate(message, 600),
     }
 }
 

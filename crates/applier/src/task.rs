@@ -1,7 +1,7 @@
 //! The applier's loop: waits for news, lets the rollout decide, and runs its visits.
 
-mod bookkeeper;
-mod survey;
+mod rebuild_inventory;
+mod record_writer;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,15 +20,15 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    ApplyEvent, ApplyState, Hold, Steering,
-    ledger::Ledger,
+    ApplyEvent, ApplyPolicy, ApplyState, Blocked,
+    applier_record::ApplierRecord,
+    reconcile::{ApplyContext, ReconcileResult},
     rollout::{Rollout, Start},
-    visit::{Report, Site},
 };
-use bookkeeper::Bookkeeper;
+use record_writer::RecordWriter;
 
 /// How long a restart may keep status as it was while it looks at every object.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(5);
+const RESYNC_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The applier of one ClusterRelease, with all that it is connected to.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub struct Applier {
     /// The ClusterRelease's name.
     pub name: Arc<str>,
     /// Where ClusterReleases live.
-    pub home: Cluster,
+    pub management_cluster: Cluster,
     /// Where the objects go.
     pub target: Cluster,
     /// The release's part of the store.
@@ -44,7 +44,7 @@ pub struct Applier {
     /// From the loader: the release to apply.
     pub accepted: watch::Receiver<Option<Arc<AcceptedRelease>>>,
     /// From the spec.
-    pub steering: watch::Receiver<Arc<Steering>>,
+    pub policy: watch::Receiver<Arc<ApplyPolicy>>,
     /// The status in the cluster, which tells a lost record from a first install.
     pub reported: watch::Receiver<Arc<ClusterReleaseStatus>>,
     /// To the status writer. It stays empty until there is something true to say.
@@ -54,8 +54,8 @@ pub struct Applier {
 }
 
 /// What one rollout leaves to the next.
-struct Legacy {
-    ledger: Ledger,
+struct Carryover {
+    applier_record: ApplierRecord,
     saved_history: Vec<relsync_api::HistoryEntry>,
     /// Whether the record was missing or damaged, so that the ledger is in memory alone.
     is_lost: bool,
@@ -68,39 +68,44 @@ impl Applier {
     /// Applies whatever is accepted, until `stop` is cancelled.
     pub async fn run(mut self, stop: CancellationToken) {
         // What runs only between rollouts is boxed, so that a release at rest does not carry its size.
-        let Some((mut books, mut legacy)) = stop
-            .run_until_cancelled(Box::pin(Bookkeeper::open(&self)))
+        let Some((mut records, mut carryover)) = stop
+            .run_until_cancelled(Box::pin(RecordWriter::open(&self)))
             .await
         else {
             return;
         };
         while let Some(Some(start)) = stop
-            .run_until_cancelled(Box::pin(self.next_start(&mut legacy)))
+            .run_until_cancelled(Box::pin(self.next_start(&mut carryover)))
             .await
         {
             let release = start.accepted.clone();
             let mut rollout = Box::new(Rollout::new(start));
-            if legacy.is_lost
-                || legacy
+            if carryover.is_lost
+                || carryover
                     .rollout
                     .as_deref()
                     .is_some_and(Rollout::has_unsaved_changes)
             {
                 rollout.save_by(Instant::now());
             }
-            let shown = self.reported.borrow().clone();
-            let revision = release.as_ref().map(|accepted| accepted.verdict().revision);
-            if legacy.rollout.is_none()
-                && shown.desired.as_ref().map(|desired| desired.revision) == revision
+            let observed_status = self.reported.borrow().clone();
+            let revision = release.as_ref().map(|accepted| accepted.info().revision);
+            if carryover.rollout.is_none()
+                && observed_status
+                    .desired
+                    .as_ref()
+                    .map(|desired| desired.revision)
+                    == revision
             {
-                rollout.inherit(&shown.failures, Instant::now());
+                rollout.inherit(&observed_status.failures, Instant::now());
             }
-            self.drive(&mut rollout, legacy.rollout.take(), &mut books, &stop)
+            self.drive(&mut rollout, carryover.rollout.take(), &mut records, &stop)
                 .await;
-            Box::pin(books.settle(&mut rollout, stop.is_cancelled())).await;
-            let (ledger, saved_history) = (rollout.ledger(), rollout.saved_history().to_vec());
-            legacy = Legacy {
-                ledger,
+            Box::pin(records.settle(&mut rollout, stop.is_cancelled())).await;
+            let (applier_record, saved_history) =
+                (rollout.applier_record(), rollout.saved_history().to_vec());
+            carryover = Carryover {
+                applier_record,
                 saved_history,
                 is_lost: false,
                 release,
@@ -110,41 +115,42 @@ impl Applier {
     }
 
     /// Waits until there is a release to apply or to tear down.
-    async fn next_start(&mut self, legacy: &mut Legacy) -> Option<Start> {
-        let (last, steering) = loop {
-            let steering = self.steering.borrow_and_update().clone();
+    async fn next_start(&mut self, carryover: &mut Carryover) -> Option<Start> {
+        let (last, policy) = loop {
+            let policy = self.policy.borrow_and_update().clone();
             let last = self.accepted.borrow_and_update().clone();
-            let must_wait = if steering.teardown {
-                legacy.is_lost
+            let must_wait = if policy.teardown {
+                carryover.is_lost
             } else {
                 last.is_none()
             };
             if must_wait {
-                self.show_waiting(&steering, legacy);
+                self.show_waiting(&policy, carryover);
             }
             // Without the inventory, only the release says which kinds to look for.
-            if last.is_some() || (steering.teardown && !legacy.is_lost) {
-                break (last, steering);
+            if last.is_some() || (policy.teardown && !carryover.is_lost) {
+                break (last, policy);
             }
             tokio::select! {
                 changed = self.accepted.changed() => changed.ok()?,
-                changed = self.steering.changed() => changed.ok()?,
+                changed = self.policy.changed() => changed.ok()?,
             }
         };
         let mut earlier = match last
             .as_ref()
-            .filter(|_| !steering.teardown || legacy.is_lost)
+            .filter(|_| !policy.teardown || carryover.is_lost)
         {
-            Some(last) => self.earlier(last, legacy).await,
+            Some(last) => self.earlier(last, carryover).await,
             None => Vec::new(),
         };
-        if legacy.is_lost {
+        if carryover.is_lost {
             let newest = last.iter().map(|last| last.release().clone());
             let releases: Vec<_> = newest.chain(earlier.clone()).collect();
-            legacy.ledger.inventory =
-                survey::inventory(&self.target, &self.name, &releases, steering.teardown).await;
+            carryover.applier_record.inventory =
+                rebuild_inventory::inventory(&self.target, &self.name, &releases, policy.teardown)
+                    .await;
         }
-        let accepted = last.filter(|_| !steering.teardown);
+        let accepted = last.filter(|_| !policy.teardown);
         let release = match &accepted {
             Some(accepted) => accepted.release().clone(),
             None => {
@@ -152,56 +158,60 @@ impl Applier {
                 Arc::new(Release::empty())
             }
         };
-        let (ledger, saved_history) = (
-            std::mem::take(&mut legacy.ledger),
-            legacy.saved_history.clone(),
+        let (applier_record, saved_history) = (
+            std::mem::take(&mut carryover.applier_record),
+            carryover.saved_history.clone(),
         );
         Some(Start {
             accepted,
             release,
             earlier,
-            ledger,
+            applier_record,
             saved_history,
-            steering,
+            policy,
         })
     }
 
-    fn show_waiting(&self, steering: &Arc<Steering>, legacy: &Legacy) {
-        let hold = steering.teardown.then(|| Hold {
+    fn show_waiting(&self, policy: &Arc<ApplyPolicy>, carryover: &Carryover) {
+        let blocked = policy.teardown.then(|| Blocked {
             reason: "StoreUnavailable",
             message: "the inventory is lost, so nothing is deleted until the accepted release is loaded and its kinds are listed; to leave the objects, set spec.deletionPolicy to Orphan".into(),
         });
         self.state.send_replace(Some(ApplyState {
-            steering: steering.clone(),
-            history: legacy.saved_history.clone(),
-            hold,
+            policy: policy.clone(),
+            history: carryover.saved_history.clone(),
+            blocked,
             ..ApplyState::default()
         }));
     }
 
     /// The releases whose objects may still be in the cluster: back to the last completed one.
-    async fn earlier(&self, accepted: &AcceptedRelease, legacy: &mut Legacy) -> Vec<Arc<Release>> {
-        let completed = legacy
-            .ledger
+    async fn earlier(
+        &self,
+        accepted: &AcceptedRelease,
+        carryover: &mut Carryover,
+    ) -> Vec<Arc<Release>> {
+        let completed = carryover
+            .applier_record
             .history
             .iter()
             .find(|entry| entry.is_completed());
         let oldest = completed.map_or(0, |entry| entry.revision);
-        let in_memory = legacy.release.take();
+        let in_memory = carryover.release.take();
         let mut releases = Vec::new();
         for stored in accepted
             .earlier()
             .iter()
-            .filter(|stored| stored.verdict.revision >= oldest)
+            .filter(|stored| stored.info.revision >= oldest)
         {
             if let Some(known) = in_memory
                 .as_ref()
-                .filter(|known| *known.verdict() == stored.verdict)
+                .filter(|known| *known.info() == stored.info)
             {
                 releases.push(known.release().clone());
                 continue;
             }
-            match bookkeeper::patiently(|| self.store.objects(stored)).await {
+            match record_writer::retry_until_answered(|| self.store.objects(stored)).await {
                 Ok(release) => releases.push(release),
                 Err(error) => {
                     tracing::warn!(version = %stored.version, %error, "cannot repair from an earlier release")
@@ -216,46 +226,50 @@ impl Applier {
         &mut self,
         rollout: &mut Rollout,
         mut previous: Option<Box<Rollout>>,
-        books: &mut Bookkeeper,
+        records: &mut RecordWriter,
         stop: &CancellationToken,
     ) {
-        let (listener, mut changes) = mpsc::unbounded_channel();
-        let (name, home, target) = (self.name.clone(), self.home.clone(), self.target.clone());
-        let site = Arc::new(Site {
+        let (subscriber, mut changes) = mpsc::unbounded_channel();
+        let (name, management_cluster, target) = (
+            self.name.clone(),
+            self.management_cluster.clone(),
+            self.target.clone(),
+        );
+        let context = Arc::new(ApplyContext {
             name,
-            home,
+            management_cluster,
             target,
             store: self.store.clone(),
-            listener,
-            heirs: Default::default(),
+            subscriber,
+            claims: Default::default(),
         });
         // The spec may have moved on while the rollout was being prepared.
         let teardown = rollout.is_teardown();
         // An outage at home cannot be reported until it is over.
-        let is_remote = !self.target.is_same_as(&self.home);
-        let mut visits = JoinSet::new();
+        let is_remote = !self.target.is_same_as(&self.management_cluster);
+        let mut requests = JoinSet::new();
         let is_restart = previous.is_none() && !rollout.saved_history().is_empty();
-        let mut survey_until = is_restart.then(|| Instant::now() + SURVEY_PATIENCE);
+        let mut resync_until = is_restart.then(|| Instant::now() + RESYNC_TIMEOUT);
         let mut summarised_at = None;
         loop {
             let now = Instant::now();
-            for visit in rollout.visits(now) {
-                visits.spawn(visit.run(site.clone()).in_current_span());
+            for request in rollout.requests(now) {
+                requests.spawn(request.run(context.clone()).in_current_span());
             }
-            books.save_if_due(rollout, now);
+            records.save_if_due(rollout, now);
             rollout.take_events().into_iter().for_each(&*self.observer);
-            if rollout.is_idle() && !books.is_saving() {
-                (previous, survey_until) = (None, None);
+            if rollout.is_idle() && !records.is_saving() {
+                (previous, resync_until) = (None, None);
             }
             let outage = self.target.outage().filter(|_| is_remote);
             let earliest = summarised_at
                 .map(|at| at + rollout.summary_gap())
-                .max(survey_until);
+                .max(resync_until);
             let summary_due = match earliest.filter(|earliest| *earliest > now) {
                 Some(earliest) => Some(earliest),
                 None => {
                     let (mut state, next_change) = rollout.summary(now);
-                    state.hold = books.hold().or(outage.as_ref().map(|error| Hold {
+                    state.blocked = records.blocked().or(outage.as_ref().map(|error| Blocked {
                         reason: "TargetUnavailable",
                         message: format!("the target cluster cannot be used: {error}"),
                     }));
@@ -275,30 +289,30 @@ impl Applier {
                 biased;
                 () = stop.cancelled() => return,
                 Ok(()) = self.accepted.changed(), if !teardown => break,
-                Ok(()) = self.steering.changed() => {
-                    let steering = self.steering.borrow_and_update().clone();
-                    if steering.teardown != teardown {
+                Ok(()) = self.policy.changed() => {
+                    let policy = self.policy.borrow_and_update().clone();
+                    if policy.teardown != teardown {
                         break;
                     }
-                    rollout.steer(steering, Instant::now());
+                    rollout.set_policy(policy, Instant::now());
                 }
-                () = books.progress(rollout) => {}
+                () = records.progress(rollout) => {}
                 () = self.target.until_outage_is(outage.is_none()), if is_remote => {}
-                Some(change) = changes.recv() => rollout.notice(change, Instant::now()),
-                Some(joined) = visits.join_next() => finish(rollout, joined),
+                Some(change) = changes.recv() => rollout.on_watch_event(change, Instant::now()),
+                Some(joined) = requests.join_next() => finish(rollout, joined),
                 () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {}
             }
             while let Ok(change) = changes.try_recv() {
-                rollout.notice(change, Instant::now());
+                rollout.on_watch_event(change, Instant::now());
             }
-            while let Some(joined) = visits.try_join_next() {
+            while let Some(joined) = requests.try_join_next() {
                 finish(rollout, joined);
             }
         }
         drop(previous);
         // A write that is abandoned may still land, and after the next rollout's. Few take this long.
         let drain = async {
-            while let Some(joined) = visits.join_next().await {
+            while let Some(joined) = requests.join_next().await {
                 finish(rollout, joined);
             }
         };
@@ -307,7 +321,7 @@ impl Applier {
     }
 }
 
-fn finish(rollout: &mut Rollout, joined: Result<Report, JoinError>) {
+fn finish(rollout: &mut Rollout, joined: Result<ReconcileResult, JoinError>) {
     if let Some(report) = rejoin(joined) {
         rollout.finish(report, Instant::now());
     }

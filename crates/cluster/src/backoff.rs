@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-/// Doubles a pause from `first` up to `most`, with jitter so that many releases spread out.
+/// Doubles a pause from `initial` up to `max`, with jitter so that many releases spread out.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
     /// The pause after the first failure.
-    pub first: Duration,
+    pub initial: Duration,
     /// The longest pause.
-    pub most: Duration,
+    pub max: Duration,
 }
 
 impl Backoff {
     /// The pause after `failures` failures in a row, counted from 1.
     pub fn after(self, failures: u32) -> Duration {
         let doubled = self
-            .first
+            .initial
             .saturating_mul(1 << failures.saturating_sub(1).min(20));
-        doubled.min(self.most).mul_f32(1.0 - fastrand::f32() / 5.0)
+        doubled.min(self.max).mul_f32(1.0 - fastrand::f32() / 5.0)
     }
 
     /// Waits for [`Self::after`].
@@ -33,8 +33,8 @@ mod tests {
     #[test]
     fn pauses_grow_and_never_pass_the_cap() {
         let backoff = Backoff {
-            first: Duration::from_secs(1),
-            most: Duration::from_secs(60),
+            initial: Duration::from_secs(1),
+            max: Duration::from_secs(60),
         };
         assert!(backoff.after(1) <= Duration::from_secs(1));
         assert!(backoff.after(4) > Duration::from_secs(6));

@@ -1,12 +1,12 @@
 //! The connection to one API server, and the plain verbs on it.
 
 mod call;
-mod lanes;
 mod outage;
+mod priority;
 
 pub use call::RequestCounts;
 pub(crate) use call::{Call, within_deadline, write_options};
-pub use lanes::Lane;
+pub use priority::Priority;
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,10 +14,10 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 
-use crate::{Address, ApiError, Fence, Live, discovery::Discovery, watch::Watches};
+use crate::{ApiError, Fence, Live, ObjectRef, discovery::Discovery, informer::Informers};
 
 /// Short, so that a candidate that waits for a newer Kubernetes sees it at its next retry.
-const VERSION_KEPT: Duration = Duration::from_secs(30);
+const VERSION_TTL: Duration = Duration::from_secs(30);
 
 /// A handle on one cluster. Clones share connections, discovery and watches.
 #[derive(Clone)]
@@ -31,11 +31,11 @@ pub struct Cluster {
 pub(crate) struct Shared {
     client: kube::Client,
     requests: RequestCounts,
-    lanes: lanes::Lanes,
+    priority: priority::Limits,
     unanswered: watch::Sender<outage::Unanswered>,
     version: tokio::sync::Mutex<Option<(Instant, String)>>,
     pub(crate) discovery: Discovery,
-    pub(crate) watches: Watches,
+    pub(crate) informers: Informers,
 }
 
 /// A change to an existing object, other than an apply.
@@ -58,11 +58,11 @@ impl Cluster {
         let shared = Shared {
             client,
             requests,
-            lanes: lanes::Lanes::default(),
+            priority: priority::Limits::default(),
             unanswered: watch::Sender::new(None),
             version: tokio::sync::Mutex::default(),
             discovery: Discovery::default(),
-            watches: Watches::default(),
+            informers: Informers::default(),
         };
         Ok(Self {
             shared: Arc::new(shared),
@@ -103,7 +103,7 @@ impl Cluster {
     }
 
     /// The object at `address`, if there is one.
-    pub async fn get(&self, address: &Address) -> Result<Option<Live>, ApiError> {
+    pub async fn get(&self, address: &ObjectRef) -> Result<Option<Live>, ApiError> {
         match self.object(Call::new(Method::GET, address.path())).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             result => result.map(Some),
@@ -111,21 +111,21 @@ impl Cluster {
     }
 
     /// Creates `object` at `address`.
-    pub async fn create(&self, address: &Address, object: &Value) -> Result<Live, ApiError> {
+    pub async fn create(&self, address: &ObjectRef, object: &Value) -> Result<Live, ApiError> {
         let path = address.collection() + &write_options(false);
         self.object(Call::new(Method::POST, path).with_json(object))
             .await
     }
 
     /// Replaces the object at `address`, provided that `object` has its resourceVersion.
-    pub async fn replace(&self, address: &Address, object: &Value) -> Result<Live, ApiError> {
+    pub async fn replace(&self, address: &ObjectRef, object: &Value) -> Result<Live, ApiError> {
         let path = address.path() + &write_options(false);
         self.object(Call::new(Method::PUT, path).with_json(object))
             .await
     }
 
     /// Patches the object at `address`.
-    pub async fn patch(&self, address: &Address, patch: Patch<'_>) -> Result<Live, ApiError> {
+    pub async fn patch(&self, address: &ObjectRef, patch: Patch<'_>) -> Result<Live, ApiError> {
         self.patch_at(address.path() + &write_options(false), patch)
             .await
     }
@@ -133,7 +133,7 @@ impl Cluster {
     /// Patches the status of the object at `address`.
     pub async fn patch_status(
         &self,
-        address: &Address,
+        address: &ObjectRef,
         patch: Patch<'_>,
     ) -> Result<Live, ApiError> {
         self.patch_at(address.path() + "/status" + &write_options(false), patch)
@@ -141,7 +141,7 @@ impl Cluster {
     }
 
     /// Deletes the object that `meta` describes, and no later version or namesake of it.
-    pub async fn delete(&self, address: &Address, meta: &crate::Meta) -> Result<(), ApiError> {
+    pub async fn delete(&self, address: &ObjectRef, meta: &crate::Meta) -> Result<(), ApiError> {
         let options = json!({
             "propagationPolicy": "Background",
             "preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version},
@@ -158,7 +158,7 @@ impl Cluster {
     /// The server's version, such as `v1.34.3`, as of some seconds ago at most.
     pub async fn version(&self) -> Result<String, ApiError> {
         let mut known = self.shared.version.lock().await;
-        if let Some((_, version)) = known.as_ref().filter(|(at, _)| at.elapsed() < VERSION_KEPT) {
+        if let Some((_, version)) = known.as_ref().filter(|(at, _)| at.elapsed() < VERSION_TTL) {
             return Ok(version.clone());
         }
         let info: Value = self

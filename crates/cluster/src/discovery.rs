@@ -14,11 +14,11 @@ use serde::Deserialize;
 use crate::{ApiError, Cluster, client::Call};
 
 /// Lets all the objects that wait for one CRD share their look-ups.
-const MISS_KEPT: Duration = Duration::from_millis(250);
+const MISS_TTL: Duration = Duration::from_millis(250);
 
 /// A served kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Resource(Arc<Names>);
+pub struct ApiResource(Arc<Names>);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Names {
@@ -30,16 +30,16 @@ struct Names {
 
 /// Where one object lives.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
+pub struct ObjectRef {
     /// Its kind.
-    pub resource: Resource,
+    pub resource: ApiResource,
     /// Its namespace; empty for a cluster-scoped kind.
     pub namespace: Arc<str>,
     /// Its name.
     pub name: Arc<str>,
 }
 
-impl Resource {
+impl ApiResource {
     /// A kind that needs no discovery.
     pub fn new(api_version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
         let (api_version, kind, plural) = (api_version.into(), kind.into(), plural.into());
@@ -77,9 +77,9 @@ impl Resource {
     }
 
     /// The address of one object. A cluster-scoped kind ignores `namespace`.
-    pub fn at(&self, namespace: &str, name: &str) -> Address {
+    pub fn at(&self, namespace: &str, name: &str) -> ObjectRef {
         let namespace = if self.0.namespaced { namespace } else { "" };
-        Address {
+        ObjectRef {
             resource: self.clone(),
             namespace: namespace.into(),
             name: name.into(),
@@ -95,7 +95,7 @@ impl Resource {
     }
 }
 
-impl Address {
+impl ObjectRef {
     pub(crate) fn collection(&self) -> String {
         self.resource.collection(&self.namespace)
     }
@@ -123,7 +123,7 @@ pub(crate) struct Discovery(Mutex<HashMap<String, Arc<Group>>>);
 
 #[derive(Default)]
 struct Group {
-    kinds: Mutex<HashMap<String, Resource>>,
+    kinds: Mutex<HashMap<String, ApiResource>>,
     /// When the last look-up began, and how it ended. Held while one is under way.
     asked: tokio::sync::Mutex<Option<(Instant, Result<(), ApiError>)>>,
 }
@@ -147,7 +147,7 @@ impl Cluster {
         group: &str,
         version: &str,
         kind: &str,
-    ) -> Result<Resource, ApiError> {
+    ) -> Result<ApiResource, ApiError> {
         let api_version = match group {
             "" => version.to_owned(),
             _ => format!("{group}/{version}"),
@@ -171,7 +171,7 @@ impl Cluster {
         }
         // A look-up that began after we came here, or just before, answers for us too.
         let outcome = match &*asked {
-            Some((began, outcome)) if *began + MISS_KEPT > wanted_at => outcome.clone(),
+            Some((began, outcome)) if *began + MISS_TTL > wanted_at => outcome.clone(),
             _ => {
                 let began = Instant::now();
                 let outcome = self.discover(&api_version).await;
@@ -189,14 +189,14 @@ impl Cluster {
         id: &ObjectId,
         version: &str,
         fallback: &str,
-    ) -> Result<Address, ApiError> {
+    ) -> Result<ObjectRef, ApiError> {
         let resource = self.resolve(&id.group, version, &id.kind).await?;
         let namespace = match (resource.is_namespaced(), id.namespace.is_empty()) {
             (true, true) => fallback.into(),
             (false, false) => "".into(),
             _ => id.namespace.clone(),
         };
-        Ok(Address {
+        Ok(ObjectRef {
             resource,
             namespace,
             name: id.name.clone(),
@@ -208,7 +208,7 @@ impl Cluster {
         &self,
         group: &str,
         kind: &str,
-    ) -> Result<Option<Resource>, ApiError> {
+    ) -> Result<Option<ApiResource>, ApiError> {
         let versions = if group.is_empty() {
             vec!["v1".to_owned()]
         } else {
@@ -230,7 +230,7 @@ impl Cluster {
     }
 
     /// Drops what is known about `resource`'s group, after a sign that it is out of date.
-    pub(crate) fn forget(&self, resource: &Resource) {
+    pub(crate) fn forget(&self, resource: &ApiResource) {
         self.shared
             .discovery
             .0
@@ -238,7 +238,7 @@ impl Cluster {
             .remove(resource.api_version());
     }
 
-    async fn discover(&self, api_version: &str) -> Result<HashMap<String, Resource>, ApiError> {
+    async fn discover(&self, api_version: &str) -> Result<HashMap<String, ApiResource>, ApiError> {
         let call = Call::new(Method::GET, root(api_version));
         let list: ResourceList = match self.as_operator().json(call).await {
             Err(error) if error.code() == Some(404) => return Ok(HashMap::new()),
@@ -248,7 +248,7 @@ impl Cluster {
             .filter(|listed| !listed.name.contains('/'))
             .map(|listed| {
                 let resource =
-                    Resource::new(api_version, &listed.kind, &listed.name, listed.namespaced);
+                    ApiResource::new(api_version, &listed.kind, &listed.name, listed.namespaced);
                 (listed.kind, resource)
             })
             .collect())

@@ -2,14 +2,14 @@
 
 use serde::Deserialize;
 
-use crate::clip;
+use crate::truncate;
 
 /// A failed call. It never quotes a Secret.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     /// The server answered with an error.
     #[error("{message}")]
-    Refused {
+    Status {
         /// The HTTP status.
         code: u16,
         /// The server's explanation.
@@ -104,9 +104,9 @@ impl ApiError {
                 what.trim_end()
             )
         } else {
-            clip(&status.message, 1000)
+            truncate(&status.message, 1000)
         };
-        Self::Refused {
+        Self::Status {
             code,
             message,
             causes,
@@ -115,7 +115,7 @@ impl ApiError {
 
     pub(crate) fn unreachable(error: &dyn std::error::Error) -> Self {
         let root = std::iter::successors(Some(error), |error| error.source()).last();
-        Self::Unreachable(clip(&root.unwrap_or(error).to_string(), 300))
+        Self::Unreachable(truncate(&root.unwrap_or(error).to_string(), 300))
     }
 
     /// serde's own message may quote the reply, which may be a Secret.
@@ -126,7 +126,7 @@ impl ApiError {
     /// The HTTP status, if the server answered.
     pub fn code(&self) -> Option<u16> {
         match self {
-            Self::Refused { code, .. } => Some(*code),
+            Self::Status { code, .. } => Some(*code),
             _ => None,
         }
     }
@@ -135,17 +135,17 @@ impl ApiError {
     pub fn is_transient(&self) -> bool {
         match self {
             // The server reports an unknown or mistyped field in an apply as its own fault.
-            Self::Refused {
+            Self::Status {
                 code: 500, message, ..
             } => !message.contains("failed to create typed"),
-            Self::Refused { code, .. } => matches!(code, 401 | 404 | 408 | 409 | 410 | 429 | 501..),
+            Self::Status { code, .. } => matches!(code, 401 | 404 | 408 | 409 | 410 | 429 | 501..),
             Self::NotServed(_) | Self::Unreachable(_) | Self::Fenced => true,
         }
     }
 
     pub(crate) fn causes(&self) -> &[Cause] {
         match self {
-            Self::Refused { causes, .. } => causes,
+            Self::Status { causes, .. } => causes,
             _ => &[],
         }
     }

@@ -10,18 +10,18 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Address, ApiError, Backoff, Cluster, Live, Resource,
+    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef,
     client::{Call, within_deadline},
 };
 
 const RETRY: Backoff = Backoff {
-    first: Duration::from_millis(100),
-    most: Duration::from_secs(5),
+    initial: Duration::from_millis(100),
+    max: Duration::from_secs(5),
 };
 /// The backstop for anything that a watch missed. Jitter shortens it by up to a fifth.
 const RELIST: Backoff = Backoff {
-    first: Duration::from_mins(12),
-    most: Duration::from_mins(12),
+    initial: Duration::from_mins(12),
+    max: Duration::from_mins(12),
 };
 /// The server sends a bookmark about once a minute, so a longer silence is a dead connection.
 const SILENCE: Duration = Duration::from_secs(150);
@@ -29,7 +29,7 @@ const SILENCE: Duration = Duration::from_secs(150);
 /// Some objects of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
-    resource: Resource,
+    resource: ApiResource,
     namespace: String,
     labels: String,
     fields: String,
@@ -64,7 +64,7 @@ pub enum WatchEvent {
 
 impl Query {
     /// Every object of a kind, in all namespaces.
-    pub fn all(resource: Resource, detail: Detail) -> Self {
+    pub fn all(resource: ApiResource, detail: Detail) -> Self {
         let none = String::new;
         Self {
             resource,
@@ -76,7 +76,7 @@ impl Query {
     }
 
     /// The metadata of the one object at `address`.
-    pub fn one(address: &Address) -> Self {
+    pub fn one(address: &ObjectRef) -> Self {
         let name = address
             .name
             .replace('\\', r"\\")
@@ -90,7 +90,7 @@ impl Query {
     }
 
     /// The objects of a kind that any release has applied.
-    pub fn managed(resource: Resource) -> Self {
+    pub fn managed(resource: ApiResource) -> Self {
         // A Job with a TTL is deleted as it ends, and only that last event tells how it went.
         let is_job = resource.kind() == "Job" && resource.api_version() == "batch/v1";
         let detail = if is_job {
@@ -125,7 +125,7 @@ impl Query {
         }
     }
 
-    pub(crate) fn resource(&self) -> &Resource {
+    pub(crate) fn resource(&self) -> &ApiResource {
         &self.resource
     }
 
@@ -247,7 +247,7 @@ impl Cluster {
                     handle(WatchEvent::ListEnded(version.clone()));
                     let began = Instant::now();
                     self.watch_from(query, version, &mut handle).await;
-                    if began.elapsed() > RETRY.most {
+                    if began.elapsed() > RETRY.max {
                         failures = 0;
                         continue;
                     }

@@ -139,7 +139,7 @@ pub fn version_number(resource_version: &str) -> u64 {
 
 /// What a watch remembers of an object.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Seen {
+pub struct CachedMeta {
     /// Its UID.
     pub uid: Arc<str>,
     /// Its resourceVersion.
@@ -150,7 +150,7 @@ pub struct Seen {
     pub applied_hash: Option<ContentHash>,
     /// While this stays the same, nobody has edited what relsync applied. Only kinds whose
     /// generation follows their content have one.
-    pub outline: Option<ContentHash>,
+    pub metadata_hash: Option<ContentHash>,
     /// How it ended, if it is a Job.
     pub job_end: Option<JobEnd>,
 }
@@ -210,11 +210,11 @@ impl Live {
     }
 
     /// What a watch would remember of this object, which is a `kind`.
-    pub fn seen(&self, kind: &str) -> Seen {
+    pub fn seen(&self, kind: &str) -> CachedMeta {
         let meta = &self.meta;
         // Edits do not move a PriorityClass's generation.
         let generation = meta.generation.filter(|_| kind != "PriorityClass");
-        let outline = generation.map(|generation| {
+        let metadata_hash = generation.map(|generation| {
             let (uid, deleting) = (&meta.uid, meta.deletion_timestamp.is_some());
             let text = format!(
                 "{uid} {generation} {deleting} {}{}",
@@ -223,12 +223,12 @@ impl Live {
             );
             ContentHash::of(text.as_bytes())
         });
-        Seen {
+        CachedMeta {
             uid: meta.uid.clone(),
             resource_version: meta.resource_version.clone(),
             owner: meta.owner().map(Arc::from),
             applied_hash: meta.applied_hash(),
-            outline,
+            metadata_hash,
             job_end: (kind == "Job").then(|| self.job_end()).flatten(),
         }
     }
@@ -252,7 +252,7 @@ impl Live {
     ///
     /// Comparing it with the hash of what our last apply returned finds drift without knowing how
     /// the server defaults and normalises values.
-    pub fn fingerprint(&self, ignored: &[&str]) -> ContentHash {
+    pub fn content_hash(&self, ignored: &[&str]) -> ContentHash {
         self.hash_content(self.meta.our_metadata(), ignored)
     }
 
@@ -320,8 +320,8 @@ mod tests {
         let metadata = json!({"uid": "u", "generation": 3, "labels": {"app": "web"}, "managedFields": [manager]});
         let live = Live::try_from(&json!({"metadata": metadata, "spec": {"replicas": 2}})).unwrap();
         let hashes = [
-            live.seen("Deployment").outline.unwrap(),
-            live.fingerprint(&[]),
+            live.seen("Deployment").metadata_hash.unwrap(),
+            live.content_hash(&[]),
         ];
         assert_eq!(
             hashes.map(|it| it.to_string()),

@@ -10,7 +10,8 @@ pub mod fuzzing;
 mod releases;
 
 pub use releases::{
-    Acceptance, AcceptedRelease, LoaderRecord, Pin, Refusal, RolledBack, Shaping, Signer, Verdict,
+    AcceptanceInfo, AcceptedRelease, LoaderRecord, Pin, Rejection, RenderSettings, RolledBack,
+    Signer, StoredRelease,
 };
 
 use std::{marker::PhantomData, sync::Arc};
@@ -20,7 +21,7 @@ use relsync_api::HistoryEntry;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Address, ApiError, Cluster, Detail, Query, Resource, off_thread};
+use crate::{ApiError, ApiResource, Cluster, Detail, ObjectRef, Query, off_thread};
 use blob::BlobRef;
 
 /// The label, on every Secret of the store, whose value is the release's name.
@@ -51,13 +52,13 @@ pub enum StoreError {
     },
     /// Status shows a later revision than the record has, as after restoring an old backup.
     #[error(
-        "the store is at revision {stored} but status shows revision {shown}, so an old backup may have replaced it; restore a newer one, or delete this release's store Secrets (label {STORE_LABEL}) to fetch the release in status again"
+        "the store is at revision {stored} but status shows revision {observed}, so an old backup may have replaced it; restore a newer one, or delete this release's store Secrets (label {STORE_LABEL}) to fetch the release in status again"
     )]
     Outdated {
         /// The record's revision.
         stored: u64,
         /// The revision in status.
-        shown: u64,
+        observed: u64,
     },
     /// The record changed since it was read, and must be read again.
     #[error("Secret {0} of the store changed since it was read")]
@@ -154,14 +155,14 @@ impl Store {
         }
     }
 
-    fn address(&self, suffix: &str) -> Address {
-        Resource::secrets().at(
+    fn address(&self, suffix: &str) -> ObjectRef {
+        ApiResource::secrets().at(
             &self.namespace,
             &format!("relsync.{}.{suffix}", self.release),
         )
     }
 
-    fn secret(&self, address: &Address, part: &str, key: &str, bytes: &[u8]) -> Value {
+    fn secret(&self, address: &ObjectRef, part: &str, key: &str, bytes: &[u8]) -> Value {
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -176,7 +177,8 @@ impl Store {
         selector: &str,
         unwanted: impl Fn(&str) -> bool,
     ) -> Result<(), StoreError> {
-        let query = Query::all(Resource::secrets(), Detail::Metadata).in_namespace(&self.namespace);
+        let query =
+            Query::all(ApiResource::secrets(), Detail::Metadata).in_namespace(&self.namespace);
         let mut found = Vec::new();
         self.cluster
             .list(&query.labelled(selector), |live| found.push(live.meta))
@@ -185,7 +187,10 @@ impl Store {
         found.sort_by_key(|meta| meta.name.ends_with(|c: char| c.is_ascii_digit()));
         for meta in found.iter().filter(|meta| unwanted(&meta.name)) {
             self.cluster
-                .delete(&Resource::secrets().at(&self.namespace, &meta.name), meta)
+                .delete(
+                    &ApiResource::secrets().at(&self.namespace, &meta.name),
+                    meta,
+                )
                 .await?;
         }
         Ok(())

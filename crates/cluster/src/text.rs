@@ -1,7 +1,7 @@
 //! Keeping messages within the size that status and Events allow.
 
 /// The start of `text`, at most `limit` bytes of it, marked if it was cut.
-pub fn clip(text: &str, limit: usize) -> String {
+pub fn truncate(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
     }
@@ -12,7 +12,10 @@ pub fn clip(text: &str, limit: usize) -> String {
 }
 
 /// The first `shown` of `items` in a row, with a count of the rest.
-pub fn enumerate<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, shown: usize) -> String {
+pub fn join_limited<T: std::fmt::Display>(
+    items: impl IntoIterator<Item = T>,
+    shown: usize,
+) -> String {
     let mut items = items.into_iter();
     let first: Vec<_> = items
         .by_ref()

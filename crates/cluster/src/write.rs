@@ -3,10 +3,10 @@
 //! The applier, the DryRun check and `relsync plan` all write through here, so a dry run says
 //! what the real write will do.
 
+mod field_conflicts;
 mod managers;
 pub(crate) mod pointer;
-mod reclaim;
-mod tailor;
+mod preserve_fields;
 
 use bytes::Bytes;
 use http::Method;
@@ -14,7 +14,7 @@ use relsync_payload::{ContentHash, Object};
 use serde_json::{Value, json};
 
 use crate::{
-    Address, ApiError, Cluster, Live, Patch,
+    ApiError, Cluster, Live, ObjectRef, Patch,
     client::{Call, write_options},
 };
 
@@ -24,7 +24,7 @@ pub struct Write<'a> {
     /// The manifest.
     pub object: &'a Object,
     /// Where it goes.
-    pub address: &'a Address,
+    pub address: &'a ObjectRef,
     /// JSON pointers to fields that keep their live values.
     pub ignored: &'a [String],
     /// Whether to only ask what would happen.
@@ -51,16 +51,16 @@ pub enum WriteError {
 impl Write<'_> {
     /// Whether the live object has a say in what is applied, and so must be read first.
     pub fn needs_live(&self) -> bool {
-        !self.ignored.is_empty() || tailor::is_scalable(self.object)
+        !self.ignored.is_empty() || preserve_fields::is_scalable(self.object)
     }
 
-    /// [`Live::fingerprint`] less the fields that others may change.
-    pub fn fingerprint(&self, live: &Live) -> ContentHash {
+    /// [`Live::content_hash`] less the fields that others may change.
+    pub fn content_hash(&self, live: &Live) -> ContentHash {
         let mut ignored: Vec<_> = self.ignored.iter().map(String::as_str).collect();
-        if tailor::leaves_replicas(self.object, live) {
-            ignored.push(tailor::REPLICAS);
+        if preserve_fields::leaves_replicas(self.object, live) {
+            ignored.push(preserve_fields::REPLICAS);
         }
-        live.fingerprint(&ignored)
+        live.content_hash(&ignored)
     }
 }
 
@@ -69,24 +69,24 @@ impl Cluster {
     pub async fn apply(&self, write: Write<'_>, live: Option<&Live>) -> Result<Live, WriteError> {
         let applied = match self.apply_once(write, live).await {
             Ok(applied) => applied,
-            Err(error) => self.clear_obstacle(write, error).await?,
+            Err(error) => self.recover_from_error(write, error).await?,
         };
         if write.dry_run {
             return Ok(applied);
         }
-        let Some(entries) = managers::take_over(write.object, &applied.meta) else {
+        let Some(entries) = managers::adopt_field_managers(write.object, &applied.meta) else {
             return Ok(applied);
         };
         // Now that they are ours, applying again removes the fields that the manifest lacks.
         let live = self
-            .amend(write, &applied, vec![managers::replace(entries)])
+            .patch_at_version(write, &applied, vec![managers::replace(entries)])
             .await?;
         Ok(self.apply_once(write, Some(&live)).await?)
     }
 
     async fn apply_once(&self, write: Write<'_>, live: Option<&Live>) -> Result<Live, ApiError> {
-        let body = match live.and_then(|live| tailor::to_live(write, live)) {
-            Some(tailored) => tailored.to_string().into(),
+        let body = match live.and_then(|live| preserve_fields::to_live(write, live)) {
+            Some(preserved) => preserved.to_string().into(),
             None => Bytes::copy_from_slice(write.object.body.get().as_bytes()),
         };
         let path = format!(
@@ -104,7 +104,7 @@ impl Cluster {
             .await;
         match result {
             // Unlike a missing namespace, a missing kind has no name to quote.
-            Err(ApiError::Refused {
+            Err(ApiError::Status {
                 code: 404, message, ..
             }) if !message.contains('"') => {
                 let resource = &write.address.resource;
@@ -120,7 +120,11 @@ impl Cluster {
     }
 
     /// Gets past an error that is due to the live object's past and not to the manifest.
-    async fn clear_obstacle(&self, write: Write<'_>, error: ApiError) -> Result<Live, WriteError> {
+    async fn recover_from_error(
+        &self,
+        write: Write<'_>,
+        error: ApiError,
+    ) -> Result<Live, WriteError> {
         let causes = error.causes();
         if !causes.is_empty() && causes.iter().all(|cause| cause.immutable) {
             if write.object.directives.recreate {
@@ -146,15 +150,17 @@ impl Cluster {
                     api_version,
                 ))]
             }
-            (false, _) => reclaim::operations(&manifest(write.object), &live.value(), causes),
+            (false, _) => {
+                field_conflicts::operations(&manifest(write.object), &live.value(), causes)
+            }
         };
         if operations.is_empty() {
             return Err(error.into());
         }
-        match self.amend(write, &live, operations).await {
+        match self.patch_at_version(write, &live, operations).await {
             // The patch holds only part of the manifest, so the rest has yet to be admitted.
-            Ok(amended) if write.dry_run => Ok(self.could_create(write).await.map(|()| amended)?),
-            Ok(amended) => Ok(self.apply_once(write, Some(&amended)).await?),
+            Ok(patched) if write.dry_run => Ok(self.could_create(write).await.map(|()| patched)?),
+            Ok(patched) => Ok(self.apply_once(write, Some(&patched)).await?),
             Err(other) if other.is_transient() => Err(other.into()),
             // The manifest's own value is invalid, which the first error says best.
             Err(_) => Err(error.into()),
@@ -186,7 +192,7 @@ impl Cluster {
     }
 
     /// Patches exactly the version of the object that `operations` were worked out from.
-    async fn amend(
+    async fn patch_at_version(
         &self,
         write: Write<'_>,
         live: &Live,

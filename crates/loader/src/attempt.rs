@@ -12,16 +12,16 @@ use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Durat
 use futures::FutureExt;
 use relsync_api::{Candidate, Check, HistoryEntry, LoadStep, payload_digest};
 use relsync_cluster::{
-    clip,
-    store::{Acceptance, AcceptedRelease, Shaping, Signer},
+    store::{AcceptedRelease, RenderSettings, Signer, StoredRelease},
+    truncate,
 };
 use relsync_payload::{Release, parse_version};
 use relsync_source::Reference;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    LoadEvent, Request, Secrets, Site,
-    checks::{self, Report, Subject, summarise},
+    LoadContext, LoadEvent, Request, Secrets,
+    checks::{self, CheckInput, CheckReport, summarise},
     trust::Trust,
 };
 
@@ -30,11 +30,11 @@ const CHECKS_MARGIN: Duration = Duration::from_millis(200);
 
 /// What to load.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Goal {
+pub(crate) struct LoadTarget {
     pub image: Reference,
     /// The version that the payload must have.
     pub version: Option<String>,
-    pub shaping: Shaping,
+    pub render_settings: RenderSettings,
     /// It was accepted before, and the store lost it.
     pub recovering: bool,
     /// The channel chose it, and the spec does not name it.
@@ -51,24 +51,24 @@ pub(crate) struct Loaded {
 }
 
 /// How far an attempt came.
-pub(crate) struct Outcome {
+pub(crate) struct LoadResult {
     pub candidate: Candidate,
     /// Set once the candidate has loaded and has the right version.
     pub loaded: Option<Loaded>,
-    pub report: Report,
+    pub report: CheckReport,
     /// The step that failed, and why.
     pub failure: Option<(LoadStep, String)>,
 }
 
 /// What an attempt goes by.
 pub(crate) struct Attempt<'a> {
-    pub site: &'a Site,
+    pub context: &'a LoadContext,
     pub request: &'a Request,
-    pub goal: &'a Goal,
+    pub load_target: &'a LoadTarget,
     pub trust: &'a Result<Trust, String>,
     pub accepted: Option<&'a AcceptedRelease>,
     pub capabilities_in_use: &'a BTreeSet<String>,
-    pub stored: &'a [Acceptance],
+    pub stored: &'a [StoredRelease],
     pub history: &'a [HistoryEntry],
     /// Hears when a step begins, and what is known by then.
     pub on_step: &'a (dyn Fn(LoadStep, &Candidate) + Sync),
@@ -82,24 +82,24 @@ struct Run<'a> {
     deadline: Instant,
     step: LoadStep,
     step_began: Instant,
-    outcome: Outcome,
+    outcome: LoadResult,
     /// The signature, as a check that `force` waived.
     unverified: Option<Check>,
 }
 
 impl<'a> Attempt<'a> {
     /// Ends at the request's `loadTimeout` at the latest, forced or not.
-    pub async fn run(self, cache: &'a mut Cache, secrets: &'a mut Secrets) -> Outcome {
+    pub async fn run(self, cache: &'a mut Cache, secrets: &'a mut Secrets) -> LoadResult {
         let (allowed, now) = (self.request.spec.load_timeout, Instant::now());
         let candidate = Candidate {
-            version: self.goal.version.clone(),
-            image: Some(self.goal.image.to_string()),
+            version: self.load_target.version.clone(),
+            image: Some(self.load_target.image.to_string()),
             ..Candidate::default()
         };
-        let outcome = Outcome {
+        let outcome = LoadResult {
             candidate,
             loaded: None,
-            report: Report::default(),
+            report: CheckReport::default(),
             failure: None,
         };
         let (step, deadline) = (LoadStep::RetrievePayload, now + allowed.get());
@@ -115,7 +115,7 @@ impl<'a> Attempt<'a> {
         };
         let cause = match timeout_at(deadline, AssertUnwindSafe(run.steps()).catch_unwind()).await {
             Ok(Ok(Ok(()))) => return run.outcome,
-            Ok(Ok(Err(cause))) => clip(&cause, 6000),
+            Ok(Ok(Err(cause))) => truncate(&cause, 6000),
             Ok(Err(_panic)) => {
                 "relsync hit a bug, which its log shows; please report it".to_owned()
             }
@@ -124,7 +124,7 @@ impl<'a> Attempt<'a> {
             ),
         };
         run.end(Err(cause.clone()));
-        Outcome {
+        LoadResult {
             failure: Some((run.step, cause)),
             ..run.outcome
         }
@@ -147,9 +147,9 @@ impl Run<'_> {
 
     async fn steps(&mut self) -> Result<(), String> {
         let Attempt {
-            site,
+            context,
             request,
-            goal,
+            load_target,
             accepted,
             history,
             ..
@@ -160,7 +160,7 @@ impl Run<'_> {
         self.outcome.candidate.image = Some(image.clone());
 
         self.begin(LoadStep::VerifyPayloadVersion);
-        if let Some(wanted) = goal
+        if let Some(wanted) = load_target
             .version
             .as_ref()
             .filter(|wanted| parse_version(wanted).ok().as_ref() != Some(version))
@@ -172,29 +172,28 @@ impl Run<'_> {
         self.outcome.candidate.version = Some(version.to_string());
         self.outcome.loaded = Some(loaded.clone());
         self.end(Ok(format!("{image} has version {version}")));
-        if accepted
-            .is_some_and(|accepted| is_same(accepted.verdict(), &loaded.image, &goal.shaping))
-        {
+        if accepted.is_some_and(|accepted| {
+            is_same(accepted.info(), &loaded.image, &load_target.render_settings)
+        }) {
             return Ok(());
         }
 
         self.begin(LoadStep::PreconditionChecks);
-        self.outcome.report = checks::run(Subject {
-            name: &site.name,
-            spec: &request.spec_for(goal),
+        self.outcome.report = checks::run(CheckInput {
+            name: &context.name,
+            spec: &request.spec_for(load_target),
             risks: request
-                .guidance(accepted.map(AcceptedRelease::version))
+                .channel_input(accepted.map(AcceptedRelease::version))
                 .and_then(|it| it.risks.get(version))
                 .map_or(&[], Vec::as_slice),
-            home: &site.home,
-            target: &site.target,
+            management_cluster: &context.management_cluster,
+            target: &context.target,
             candidate: &loaded.release,
             image: &image,
-            accepted: accepted
-                .map(|accepted| (accepted.release(), accepted.verdict().image.as_str())),
+            accepted: accepted.map(|accepted| (accepted.release(), accepted.info().image.as_str())),
             history,
-            recovering: goal.recovering,
-            regime: site.options.regime.as_ref(),
+            recovering: load_target.recovering,
+            acceptance_policy: context.options.acceptance_policy.as_ref(),
             deadline: self.deadline - CHECKS_MARGIN,
         })
         .await;
@@ -209,14 +208,14 @@ impl Run<'_> {
     }
 }
 
-/// Whether `verdict` is about this digest, from whichever registry, shaped this way.
+/// Whether `info` is about this digest, from whichever registry, shaped this way.
 pub(crate) fn is_same(
-    verdict: &relsync_cluster::store::Verdict,
+    info: &relsync_cluster::store::AcceptanceInfo,
     image: &Reference,
-    shaping: &Shaping,
+    render_settings: &RenderSettings,
 ) -> bool {
     image
         .digest()
-        .is_some_and(|digest| payload_digest(&verdict.image) == digest.to_string())
-        && verdict.shaping == *shaping
+        .is_some_and(|digest| payload_digest(&info.image) == digest.to_string())
+        && info.render_settings == *render_settings
 }

@@ -1,27 +1,27 @@
 //! Judges a whole candidate against the cluster, without writing anything.
 
+mod apply_estimate;
 mod crd_safety;
 mod delta;
 mod dependencies;
 mod downgrade;
 mod dry_run;
-mod finding;
 #[cfg(test)]
 mod fixtures;
 mod gate;
 mod kubernetes_version;
+mod outcome;
 mod ownership;
 mod prune_limit;
-mod rewrite;
 mod risk;
-mod step;
 mod summary;
+mod transition;
 mod update_path;
 mod upgradeable;
 
 pub(crate) use self::{
-    delta::Delta, dry_run::DRY_RUN_TRIES, finding::each, rewrite::Rewrite, step::Step,
-    summary::summarise,
+    apply_estimate::ApplyEstimate, delta::Delta, dry_run::DRY_RUN_TRIES, outcome::each,
+    summary::summarise, transition::Transition,
 };
 
 use std::{future::ready, sync::Arc};
@@ -31,22 +31,22 @@ use futures::{
     future::{BoxFuture, join_all},
 };
 use relsync_api::{Check, CheckResult, ClusterReleaseSpec, DesiredUpdate, HistoryEntry};
-use relsync_cluster::{Address, Cluster, Live, Watch, clip};
+use relsync_cluster::{Cluster, Informer, Live, ObjectRef, truncate};
 use relsync_payload::{Release, parse_version};
 use semver::Version;
 use tokio::time::{Instant, timeout_at};
 
-use self::finding::Finding;
-use crate::{KnownRisk, Regime, Update, UpdateCheck};
+use self::outcome::CheckOutcome;
+use crate::{AcceptancePolicy, KnownRisk, Update, UpdateCheck};
 
 /// Each piece of evidence costs a watch while the candidate waits.
-const MOST_EVIDENCE: usize = 16;
-const LONGEST_MESSAGE: usize = 2500;
+const MAX_RECHECK_TRIGGERS: usize = 16;
+const MAX_MESSAGE_BYTES: usize = 2500;
 const OWNERSHIP: &str = "Ownership";
 
 /// A candidate, and all that it is judged by.
 #[derive(Clone, Copy)]
-pub(crate) struct Subject<'a> {
+pub(crate) struct CheckInput<'a> {
     /// The ClusterRelease's name.
     pub name: &'a str,
     /// Its spec, for the waivers, overrides, limits, handovers and dependencies.
@@ -54,7 +54,7 @@ pub(crate) struct Subject<'a> {
     /// What the channel has against this update.
     pub risks: &'a [KnownRisk],
     /// Where ClusterReleases live, as the operator.
-    pub home: &'a Cluster,
+    pub management_cluster: &'a Cluster,
     /// Where the objects go, as the account that will apply them.
     pub target: &'a Cluster,
     /// The candidate's objects.
@@ -68,32 +68,32 @@ pub(crate) struct Subject<'a> {
     /// The candidate was accepted before and the store lost it, so only DryRun and Ownership apply.
     pub recovering: bool,
     /// Rules to follow in place of the usual ones.
-    pub regime: Option<&'a Regime>,
+    pub acceptance_policy: Option<&'a AcceptancePolicy>,
     /// A check that has not ended by then could not check.
     pub deadline: Instant,
 }
 
 /// What the checks found.
 #[derive(Default)]
-pub(crate) struct Report {
+pub(crate) struct CheckReport {
     /// Every check's result, with waivers applied, in a fixed order.
     pub checks: Vec<Check>,
     /// Objects whose change may end a refusal.
-    pub evidence: Vec<Evidence>,
+    pub triggers: Vec<RecheckTrigger>,
     /// Watches that the applier will want too. Holding them until it has joined saves their lists.
-    pub watches: Vec<Watch>,
+    pub informers: Vec<Informer>,
 }
 
 /// An object as a refusing check read it.
-pub(crate) struct Evidence {
+pub(crate) struct RecheckTrigger {
     pub cluster: Cluster,
-    pub address: Address,
+    pub address: ObjectRef,
     /// None if it did not exist.
     pub resource_version: Option<Arc<str>>,
 }
 
-impl Evidence {
-    fn new(cluster: &Cluster, address: Address, live: Option<&Live>) -> Self {
+impl RecheckTrigger {
+    fn new(cluster: &Cluster, address: ObjectRef, live: Option<&Live>) -> Self {
         Self {
             cluster: cluster.clone(),
             address,
@@ -103,84 +103,88 @@ impl Evidence {
 }
 
 /// Runs all checks, concurrently.
-pub(crate) async fn run(subject: Subject<'_>) -> Report {
-    let accepted = subject.accepted.map(|(release, _)| &**release);
-    let delta = Delta::new(accepted, subject.candidate, &subject.spec.overrides);
-    let mut checks = start(subject, &delta);
-    let is_risk = |name: &str| subject.risks.iter().any(|risk| risk.name == name);
-    if let Some(regime) = subject.regime {
-        checks.retain(|(name, _)| regime.kept_checks.contains(name) || is_risk(name));
-        checks.extend(added(subject, regime));
+pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
+    let accepted = input.accepted.map(|(release, _)| &**release);
+    let delta = Delta::new(accepted, input.candidate, &input.spec.overrides);
+    let mut checks = start(input, &delta);
+    let is_risk = |name: &str| input.risks.iter().any(|risk| risk.name == name);
+    if let Some(acceptance_policy) = input.acceptance_policy {
+        checks.retain(|(name, _)| acceptance_policy.kept_checks.contains(name) || is_risk(name));
+        checks.extend(added(input, acceptance_policy));
     }
     let (names, pending): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
     let mut bounded = Vec::new();
     for check in pending {
-        bounded.push(timeout_at(subject.deadline, check));
+        bounded.push(timeout_at(input.deadline, check));
     }
 
-    let (request, version) = (
-        &subject.spec.desired_update,
-        &subject.candidate.info.version,
-    );
-    let mut report = Report::default();
-    for (name, finding) in names.into_iter().zip(join_all(bounded).await) {
-        let mut finding = finding.unwrap_or_else(|_| {
-            Finding::could_not_check(
+    let (request, version) = (&input.spec.desired_update, &input.candidate.info.version);
+    let mut report = CheckReport::default();
+    for (name, outcome) in names.into_iter().zip(join_all(bounded).await) {
+        let mut outcome = outcome.unwrap_or_else(|_| {
+            CheckOutcome::could_not_check(
                 "it did not end in time; look for a slow admission webhook, or raise spec.loadTimeout",
             )
         });
-        if finding.result.refuses() && request.as_ref().is_some_and(|r| waives(r, name, version)) {
-            finding.result = CheckResult::Waived;
+        if outcome.result.refuses() && request.as_ref().is_some_and(|r| waives(r, name, version)) {
+            outcome.result = CheckResult::Waived;
         }
-        if finding.result.refuses() {
-            report.evidence.extend(finding.evidence);
+        if outcome.result.refuses() {
+            report.triggers.extend(outcome.triggers);
         }
-        report.watches.extend(finding.watches);
+        report.informers.extend(outcome.informers);
         report.checks.push(Check {
             name: name.to_owned(),
-            result: finding.result,
-            message: clip(&finding.message, LONGEST_MESSAGE),
+            result: outcome.result,
+            message: truncate(&outcome.message, MAX_MESSAGE_BYTES),
         });
     }
     // Every cause has to clear, so whichever are watched, the recheck finds the rest.
-    report.evidence.truncate(MOST_EVIDENCE);
+    report.triggers.truncate(MAX_RECHECK_TRIGGERS);
     report
 }
 
 /// The checks that apply, by name, in the order in which they are reported.
-fn start<'a>(subject: Subject<'a>, delta: &'a Delta<'a>) -> Vec<(&'a str, BoxFuture<'a, Finding>)> {
-    let dry_run = ("DryRun", dry_run::check(subject, delta).boxed());
-    let ownership = (OWNERSHIP, ownership::check(subject, delta).boxed());
-    if subject.recovering {
+fn start<'a>(
+    input: CheckInput<'a>,
+    delta: &'a Delta<'a>,
+) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
+    let dry_run = ("DryRun", dry_run::check(input, delta).boxed());
+    let ownership = (OWNERSHIP, ownership::check(input, delta).boxed());
+    if input.recovering {
         return vec![dry_run, ownership];
     }
-    let info = &subject.candidate.info;
-    let accepted = (subject.accepted).map(|(release, image)| (&release.info.version, image));
-    let step = Step::new(accepted, subject.image, subject.history);
-    let known = |finding| ready(finding).boxed();
+    let info = &input.candidate.info;
+    let accepted = (input.accepted).map(|(release, image)| (&release.info.version, image));
+    let transition = Transition::new(accepted, input.image, input.history);
+    let known = |outcome| ready(outcome).boxed();
     let mut checks = vec![
-        ("Downgrade", known(downgrade::check(step, &info.version))),
-        ("UpdatePath", known(update_path::check(step, info))),
+        (
+            "Downgrade",
+            known(downgrade::check(transition, &info.version)),
+        ),
+        ("UpdatePath", known(update_path::check(transition, info))),
         (
             "KubernetesVersion",
-            kubernetes_version::check(subject).boxed(),
+            kubernetes_version::check(input).boxed(),
         ),
-        ("Upgradeable", upgradeable::check(subject, step).boxed()),
-        ("Dependencies", dependencies::check(subject).boxed()),
+        ("Upgradeable", upgradeable::check(input, transition).boxed()),
+        ("Dependencies", dependencies::check(input).boxed()),
     ];
-    for known_risk in subject.risks.iter().filter(|_| step.update_from().is_ok()) {
-        let finding = risk::check(known_risk, subject);
-        checks.push((&known_risk.name, known(finding)));
+    for known_risk in input
+        .risks
+        .iter()
+        .filter(|_| transition.update_from().is_ok())
+    {
+        let outcome = risk::check(known_risk, input);
+        checks.push((&known_risk.name, known(outcome)));
     }
     for gate in &info.config.gates {
-        checks.push((&gate.name, gate::check(subject, step, gate).boxed()));
+        checks.push((&gate.name, gate::check(input, transition, gate).boxed()));
     }
-    let prune_limit = prune_limit::check(step, delta, subject.spec.prune_limit);
+    let prune_limit = prune_limit::check(transition, delta, input.spec.prune_limit);
     checks.extend([
-        (
-            "CRDUpgradeSafety",
-            crd_safety::check(subject, delta).boxed(),
-        ),
+        ("CRDUpgradeSafety", crd_safety::check(input, delta).boxed()),
         dry_run,
         ownership,
         ("PruneLimit", known(prune_limit)),
@@ -188,19 +192,24 @@ fn start<'a>(subject: Subject<'a>, delta: &'a Delta<'a>) -> Vec<(&'a str, BoxFut
     checks
 }
 
-/// The checks that `regime` adds, if the candidate is an update.
-fn added<'a>(subject: Subject<'a>, regime: &Regime) -> Vec<(&'a str, BoxFuture<'a, Finding>)> {
-    let Some((accepted, from_image)) = subject.accepted else {
+/// The checks that `acceptance_policy` adds, if the candidate is an update.
+fn added<'a>(
+    input: CheckInput<'a>,
+    acceptance_policy: &AcceptancePolicy,
+) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
+    let Some((accepted, from_image)) = input.accepted else {
         return Vec::new();
     };
     let update = Update {
         from: &accepted.info.version,
         from_image,
-        to: &subject.candidate.info.version,
-        history: subject.history,
+        to: &input.candidate.info.version,
+        history: input.history,
     };
-    let judge = |check: &UpdateCheck| check(&update).map_or_else(Finding::failed, Finding::passed);
-    (regime.added_checks.iter())
+    let judge = |check: &UpdateCheck| {
+        check(&update).map_or_else(CheckOutcome::failed, CheckOutcome::passed)
+    };
+    (acceptance_policy.added_checks.iter())
         .map(|(name, check)| (*name, ready(judge(check)).boxed()))
         .collect()
 }

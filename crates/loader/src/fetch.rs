@@ -17,12 +17,12 @@ use relsync_source::{
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Options, Secrets, attempt::Goal};
+use crate::{Options, Secrets, attempt::LoadTarget};
 
 /// How many releases load from one registry at a time. The rest wait, and take no memory for it.
 const LOADS: usize = 16;
 /// A load that takes longer is large or stuck, and gives its turn to the next.
-const TURN: Duration = Duration::from_secs(1);
+const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A downloaded payload, or why its intact bytes are no payload. Trying again changes neither.
 pub(crate) type Parsed = Result<Arc<Payload>, String>;
@@ -57,7 +57,7 @@ impl Shared {
 pub struct Downloads {
     shared: Register<Shared>,
     /// By registry, so that one that hangs holds up nobody who uses another.
-    turns: Register<Semaphore>,
+    permits: Register<Semaphore>,
     /// Bounds the memory and the threads that parsing takes, however many releases load.
     parsers: Arc<Semaphore>,
 }
@@ -78,7 +78,7 @@ impl Default for Downloads {
     fn default() -> Self {
         Self {
             shared: Mutex::default(),
-            turns: Mutex::default(),
+            permits: Mutex::default(),
             parsers: Arc::new(Semaphore::new(2)),
         }
     }
@@ -96,17 +96,21 @@ impl Downloads {
         find_or_add(&self.shared, key, Shared::default)
     }
 
-    /// Waits for a turn to load `goal`, which lasts until the result is dropped or time is up.
-    pub(crate) async fn turn(&self, goal: &Goal, registry: &Registry) -> AbortOnDropHandle<()> {
+    /// Waits for a turn to load `load_target`, which lasts until the result is dropped or time is up.
+    pub(crate) async fn permit(
+        &self,
+        load_target: &LoadTarget,
+        registry: &Registry,
+    ) -> AbortOnDropHandle<()> {
         // What those ahead in the queue download is then still there.
-        let download = self.join(&goal.image, goal.version.as_deref(), registry);
-        let host = goal.image.registry().to_owned();
-        let turn = find_or_add(&self.turns, host, || Semaphore::new(LOADS))
+        let download = self.join(&load_target.image, load_target.version.as_deref(), registry);
+        let host = load_target.image.registry().to_owned();
+        let permit = find_or_add(&self.permits, host, || Semaphore::new(LOADS))
             .acquire_owned()
             .await;
         AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(TURN).await;
-            drop((turn, download));
+            tokio::time::sleep(PERMIT_TIMEOUT).await;
+            drop((permit, download));
         }))
     }
 
@@ -115,8 +119,8 @@ impl Downloads {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        let turn = self.parsers.clone().acquire_owned().await;
-        off_thread(move || (work(), drop(turn)).0).await
+        let permit = self.parsers.clone().acquire_owned().await;
+        off_thread(move || (work(), drop(permit)).0).await
     }
 }
 
@@ -188,22 +192,25 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn loads_that_hang_delay_only_their_own_registry_and_not_for_long() {
-        let goal = |image: &str| Goal {
+        let load_target = |image: &str| LoadTarget {
             image: image.parse().unwrap(),
             version: None,
-            shaping: Default::default(),
+            render_settings: Default::default(),
             recovering: false,
             automatic: false,
         };
-        let (stuck, other) = (goal("stuck.example/a:1"), goal("other.example/a:1"));
+        let (stuck, other) = (
+            load_target("stuck.example/a:1"),
+            load_target("other.example/a:1"),
+        );
         let (downloads, registry) = (Downloads::default(), Registry::default());
         let (began, mut held) = (Instant::now(), Vec::new());
         for _ in 0..LOADS {
-            held.push(downloads.turn(&stuck, &registry).await);
+            held.push(downloads.permit(&stuck, &registry).await);
         }
-        held.push(downloads.turn(&other, &registry).await);
+        held.push(downloads.permit(&other, &registry).await);
         assert_eq!(began.elapsed(), Duration::ZERO);
-        held.push(downloads.turn(&stuck, &registry).await);
-        assert_eq!(began.elapsed(), TURN);
+        held.push(downloads.permit(&stuck, &registry).await);
+        assert_eq!(began.elapsed(), PERMIT_TIMEOUT);
     }
 }

@@ -1,15 +1,15 @@
 //! The loader: fetches, verifies and checks the requested release, and accepts it into the store.
 //!
 //! `task` is the loop, with its deadline, cancellation and retries. `attempt` is one pass through
-//! the load steps. `books` is the loader's record, whose write is the moment of acceptance.
+//! the load steps. `loader_store` is the loader's record, whose write is the moment of acceptance.
 
+mod acceptance_policy;
 mod attempt;
-mod books;
+mod channel_input;
 mod checks;
 mod fetch;
-mod guidance;
-pub mod preview;
-mod regime;
+mod loader_store;
+pub mod plan;
 mod render;
 mod request;
 mod secrets;
@@ -18,9 +18,9 @@ mod task;
 mod trust;
 mod window;
 
+pub use acceptance_policy::{AcceptancePolicy, Update, UpdateCheck};
+pub use channel_input::{AutoUpdateTarget, ChannelInput, KnownRisk};
 pub use fetch::{Downloads, client as registry_client};
-pub use guidance::{Automatic, Guidance, KnownRisk};
-pub use regime::{Regime, Update, UpdateCheck};
 pub use request::Request;
 pub use secrets::Secrets;
 pub use state::{Accepted, LoadEvent, LoadState, Pending, SignerTrust};
@@ -40,29 +40,29 @@ pub struct Options {
     /// A folder of keys, one of which must have signed every release, whatever its spec says.
     pub trusted_keys: Option<PathBuf>,
     /// Rules of acceptance to follow in place of the usual ones.
-    pub regime: Option<Regime>,
+    pub acceptance_policy: Option<AcceptancePolicy>,
     /// The downloads under way.
     pub downloads: Downloads,
 }
 
 /// One ClusterRelease's surroundings.
 #[derive(Clone)]
-pub struct Site {
+pub struct LoadContext {
     /// The ClusterRelease's name.
     pub name: Arc<str>,
     /// The operator's namespace, which holds the store and every Secret that a spec names.
     pub namespace: Arc<str>,
     /// The operator's cluster.
-    pub home: Cluster,
+    pub management_cluster: Cluster,
     /// Where the objects go, as the account that applies them.
     pub target: Cluster,
     /// The operator's settings.
     pub options: Arc<Options>,
 }
 
-impl Site {
+impl LoadContext {
     /// The release's part of the store.
     pub fn store(&self) -> relsync_cluster::store::Store {
-        relsync_cluster::store::Store::new(&self.home, &self.namespace, &self.name)
+        relsync_cluster::store::Store::new(&self.management_cluster, &self.namespace, &self.name)
     }
 }

@@ -7,22 +7,22 @@ use std::{
 
 use futures::future::join_all;
 use relsync_api::PatchType;
-use relsync_cluster::store::Shaping;
+use relsync_cluster::store::RenderSettings;
 use relsync_payload::{ImageMirror, Patch, PatchKind, PatchTarget, Payload, Release, Settings};
 
-use crate::Site;
+use crate::LoadContext;
 
 /// The objects of `payload`, which came from `image`, as this cluster is to have them.
 pub(crate) async fn render(
-    site: &Site,
+    context: &LoadContext,
     payload: Arc<Payload>,
     image: &str,
-    shaping: &Shaping,
+    render_settings: &RenderSettings,
     capabilities_in_use: &BTreeSet<String>,
 ) -> Result<Arc<Release>, String> {
     // A kind that cannot be looked up is left to the payload's own CRDs and the built-in table.
     let scope = |(group, version, kind): (String, String, String)| async move {
-        let resource = site.target.resolve(&group, &version, &kind).await.ok()?;
+        let resource = context.target.resolve(&group, &version, &kind).await.ok()?;
         Some(((group, kind), resource.is_namespaced()))
     };
     let scopes: HashMap<_, _> = join_all(payload.kinds().into_iter().map(scope))
@@ -31,30 +31,30 @@ pub(crate) async fn render(
         .flatten()
         .collect();
     let settings = Settings {
-        owner: Some(site.name.to_string()),
+        owner: Some(context.name.to_string()),
         image: Some(image.to_owned()),
-        default_namespace: shaping.default_namespace.clone(),
-        profile: shaping.profile.clone(),
-        capabilities: shaping
+        default_namespace: render_settings.default_namespace.clone(),
+        profile: render_settings.profile.clone(),
+        capabilities: render_settings
             .capabilities
             .clone()
             .map(|names| names.into_iter().collect()),
         capabilities_in_use: capabilities_in_use.clone(),
-        patches: shaping.patches.iter().map(patch).collect(),
-        image_mirrors: (shaping.image_mirrors.iter())
+        patches: render_settings.patches.iter().map(patch).collect(),
+        image_mirrors: (render_settings.image_mirrors.iter())
             .map(|mirror| ImageMirror {
                 source: mirror.source.clone(),
                 mirror: mirror.mirror.clone(),
             })
             .collect(),
-        openshift: shaping.rendering.clone(),
+        openshift: render_settings.rendering.clone(),
     };
     let work = move || {
         payload.render(&settings, &|group, kind| {
             scopes.get(&(group.into(), kind.into())).copied()
         })
     };
-    let rendered = site
+    let rendered = context
         .options
         .downloads
         .parse(work)

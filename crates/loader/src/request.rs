@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use relsync_api::ClusterReleaseSpec;
-use relsync_cluster::store::Shaping;
+use relsync_cluster::store::RenderSettings;
 use relsync_payload::{ContentHash, OpenShiftSettings};
 use semver::Version;
 
-use crate::{Automatic, Guidance, attempt::Goal};
+use crate::{AutoUpdateTarget, ChannelInput, attempt::LoadTarget};
 
 /// The part of a spec that concerns the loader. A change of it cancels the attempt under way.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +16,7 @@ pub struct Request {
     /// The revision to roll back from, because its rollout has passed the progress deadline.
     pub(crate) abandon: Option<u64>,
     /// None without a channel.
-    pub(crate) guidance: Option<Guidance>,
+    pub(crate) channel_input: Option<ChannelInput>,
     rendering: Option<OpenShiftSettings>,
 }
 
@@ -39,7 +39,7 @@ impl Request {
         Self {
             spec,
             abandon,
-            guidance: None,
+            channel_input: None,
             rendering: None,
         }
     }
@@ -50,29 +50,32 @@ impl Request {
     }
 
     /// The same request, with what the channel says of it.
-    pub fn guided_by(self, guidance: Option<Guidance>) -> Self {
-        Self { guidance, ..self }
+    pub fn with_channel(self, channel_input: Option<ChannelInput>) -> Self {
+        Self {
+            channel_input,
+            ..self
+        }
     }
 
     /// The guidance, unless it is about another version than the `accepted` one.
-    pub(crate) fn guidance(&self, accepted: Option<&Version>) -> Option<&Guidance> {
-        self.guidance
+    pub(crate) fn channel_input(&self, accepted: Option<&Version>) -> Option<&ChannelInput> {
+        self.channel_input
             .as_ref()
             .filter(|it| it.from.as_ref() == accepted)
     }
 
     pub(crate) fn awaits_channel(&self, accepted: Option<&Version>) -> bool {
-        self.guidance.is_some() && self.guidance(accepted).is_none_or(|it| it.is_awaited)
+        self.channel_input.is_some() && self.channel_input(accepted).is_none_or(|it| it.is_awaited)
     }
 
-    pub(crate) fn automatic(&self, accepted: &Version) -> Option<&Automatic> {
-        self.guidance(Some(accepted))?.automatic.as_ref()
+    pub(crate) fn automatic(&self, accepted: &Version) -> Option<&AutoUpdateTarget> {
+        self.channel_input(Some(accepted))?.automatic.as_ref()
     }
 
-    /// The spec that `goal` is judged by. `force` was for the requested release, and for no later one.
-    pub(crate) fn spec_for(&self, goal: &Goal) -> Cow<'_, ClusterReleaseSpec> {
+    /// The spec that `load_target` is judged by. `force` was for the requested release, and for no later one.
+    pub(crate) fn spec_for(&self, load_target: &LoadTarget) -> Cow<'_, ClusterReleaseSpec> {
         let mut spec = Cow::Borrowed(&self.spec);
-        if goal.automatic
+        if load_target.automatic
             && let Some(desired) = &mut spec.to_mut().desired_update
         {
             desired.force = false;
@@ -95,10 +98,10 @@ impl Request {
             .is_some_and(|desired| desired.force)
     }
 
-    pub(crate) fn shaping(&self) -> Shaping {
-        Shaping {
+    pub(crate) fn render_settings(&self) -> RenderSettings {
+        RenderSettings {
             rendering: self.rendering.clone(),
-            ..Shaping::from(&self.spec)
+            ..RenderSettings::from(&self.spec)
         }
     }
 
@@ -106,12 +109,12 @@ impl Request {
     /// is not: whoever waits for its outcome would take the standing refusal for the answer.
     /// The edits that change it also say "try it again" after an automatic rollback.
     pub(crate) fn candidate_id(&self) -> ContentHash {
-        hash(&(&self.spec.desired_update, self.shaping()))
+        hash(&(&self.spec.desired_update, self.render_settings()))
     }
 
     /// The same for an automatic update, which the spec does not name.
-    pub(crate) fn automatic_id(&self, goal: &Goal) -> ContentHash {
-        hash(&(&goal.version, self.shaping()))
+    pub(crate) fn automatic_id(&self, load_target: &LoadTarget) -> ContentHash {
+        hash(&(&load_target.version, self.render_settings()))
     }
 
     /// Stays the same for as long as the spec names the same release.
@@ -143,7 +146,7 @@ mod tests {
         let ids = [
             request.candidate_id(),
             request.target_id(),
-            request.shaping().id(),
+            request.render_settings().id(),
         ];
         assert_eq!(
             ids.map(|id| id.to_string()),
@@ -156,14 +159,17 @@ mod tests {
         let spec = json!({"profile": "edge", "capabilities": ["a"]});
         let request = Request::new(&serde_json::from_value(spec).unwrap(), None)
             .rendered_with(serde_json::from_value(json!({"featureSet": "X"})).unwrap());
-        let goal = Goal {
+        let load_target = LoadTarget {
             image: "r.example/a:1".parse().unwrap(),
             version: Some("1.0.0".into()),
-            shaping: request.shaping(),
+            render_settings: request.render_settings(),
             recovering: false,
             automatic: true,
         };
-        let ids = [request.automatic_id(&goal), request.shaping().id()];
+        let ids = [
+            request.automatic_id(&load_target),
+            request.render_settings().id(),
+        ];
         assert_eq!(
             ids.map(|id| id.to_string()),
             ["fa6ab60c30501dca", "7e0acd05fe3fa930"]

@@ -4,21 +4,21 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::select_all;
 use relsync_api::SecretKeyRef;
-use relsync_cluster::{Address, Cluster, Detail, Query, Resource, store::STORE_LABEL};
+use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query, store::STORE_LABEL};
 
 /// The Secrets of the operator's namespace, with a note of every one that was read.
 pub struct Secrets {
-    home: Cluster,
+    management_cluster: Cluster,
     namespace: Arc<str>,
     /// Each with its resourceVersion, or none if it was missing.
-    read: Vec<(Address, Option<Arc<str>>)>,
+    read: Vec<(ObjectRef, Option<Arc<str>>)>,
 }
 
 impl Secrets {
-    /// The Secrets in `namespace` of `home`.
-    pub fn new(home: &Cluster, namespace: &Arc<str>) -> Self {
+    /// The Secrets in `namespace` of `management_cluster`.
+    pub fn new(management_cluster: &Cluster, namespace: &Arc<str>) -> Self {
         Self {
-            home: home.clone(),
+            management_cluster: management_cluster.clone(),
             namespace: namespace.clone(),
             read: Vec::new(),
         }
@@ -31,9 +31,9 @@ impl Secrets {
         usual_key: &str,
     ) -> Result<Vec<u8>, String> {
         let secret = format!("Secret {}/{}", self.namespace, reference.name);
-        let address = Resource::secrets().at(&self.namespace, &reference.name);
+        let address = ApiResource::secrets().at(&self.namespace, &reference.name);
         let live = self
-            .home
+            .management_cluster
             .get(&address)
             .await
             .map_err(|error| format!("cannot read {secret}: {error}"))?;
@@ -52,12 +52,15 @@ impl Secrets {
         if self.read.is_empty() {
             return std::future::pending().await;
         }
-        let query = Query::all(Resource::secrets(), Detail::Metadata).in_namespace(&self.namespace);
-        let watch = self.home.watch(query.labelled(&format!("!{STORE_LABEL}")));
+        let query =
+            Query::all(ApiResource::secrets(), Detail::Metadata).in_namespace(&self.namespace);
+        let informer = self
+            .management_cluster
+            .informer(query.labelled(&format!("!{STORE_LABEL}")));
         let changes = self
             .read
             .iter()
-            .map(|(address, version)| Box::pin(watch.changed(address, version.as_deref())));
+            .map(|(address, version)| Box::pin(informer.changed(address, version.as_deref())));
         select_all(changes).await;
         // A Secret that the watch cannot see would otherwise be "changed" in a hot loop.
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::{Candidate, LoadStep, Time};
-use relsync_cluster::store::{AcceptedRelease, Refusal, StoreError};
+use relsync_cluster::store::{AcceptedRelease, Rejection, StoreError};
 use relsync_payload::{Capabilities, ContentHash};
 
 use crate::Request;
@@ -31,19 +31,19 @@ pub struct Accepted {
     /// Counts acceptances.
     pub revision: u64,
     /// Identifies the settings that shaped its objects.
-    pub shaping: ContentHash,
+    pub render_settings: ContentHash,
     /// Its optional parts.
     pub capabilities: Capabilities,
 }
 
 impl Accepted {
     pub(crate) fn of(release: &AcceptedRelease) -> Arc<Self> {
-        let verdict = release.verdict();
+        let info = release.info();
         Arc::new(Self {
             version: release.version().clone(),
-            image: verdict.image.clone(),
-            revision: verdict.revision,
-            shaping: verdict.shaping.id(),
+            image: info.image.clone(),
+            revision: info.revision,
+            render_settings: info.render_settings.id(),
             capabilities: release.release().info.capabilities.clone(),
         })
     }
@@ -69,9 +69,9 @@ pub enum Pending {
         is_automatic: bool,
     },
     /// Its last attempt failed. It stays so during retries.
-    Refused(Refusal),
+    Rejected(Rejection),
     /// The store cannot be used, so nothing is tried.
-    Held(StoreError),
+    StoreUnavailable(StoreError),
 }
 
 /// How the accepted release stands with today's trust policy. It keeps running in any case.

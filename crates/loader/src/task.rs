@@ -1,8 +1,8 @@
 //! The loader's loop. It tries until the request is met, and starts over whenever that changes.
 
-mod showing;
-mod start;
-mod verdicts;
+mod commit;
+mod report;
+mod schedule;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,20 +15,20 @@ use relsync_cluster::{
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    Accepted, LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust, Site,
-    attempt::{Attempt, Cache, Goal, Outcome},
-    books::{Books, Need},
-    checks::{Evidence, Report},
+    Accepted, LoadContext, LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust,
+    attempt::{Attempt, Cache, LoadResult, LoadTarget},
+    checks::{CheckReport, RecheckTrigger},
+    loader_store::{LoaderStore, NextAction},
     trust::Trust,
 };
 
 const RETRY: Backoff = Backoff {
-    first: Duration::from_secs(1),
-    most: Duration::from_mins(1),
+    initial: Duration::from_secs(1),
+    max: Duration::from_mins(1),
 };
 const STORE_RETRY: Backoff = Backoff {
-    first: Duration::from_millis(100),
-    most: Duration::from_secs(5),
+    initial: Duration::from_millis(100),
+    max: Duration::from_secs(5),
 };
 /// Evidence that changes all the time must not turn rechecks into a hot loop.
 const RECHECK_GAP: Duration = Duration::from_millis(250);
@@ -37,7 +37,7 @@ const RECHECK_GAP: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Loader {
     /// The release's surroundings.
-    pub site: Site,
+    pub context: LoadContext,
     /// From the spec.
     pub requests: watch::Receiver<Arc<Request>>,
     /// The status in the cluster, which tells a lost store from a first install.
@@ -51,23 +51,23 @@ pub struct Loader {
 }
 
 /// The loader, with its record open.
-struct Session<'a> {
+struct LoaderLoop<'a> {
     loader: &'a Loader,
     requests: watch::Receiver<Arc<Request>>,
-    books: Books,
+    loader_store: LoaderStore,
     cache: Cache,
     request: Arc<Request>,
     /// Identifies what this round is about, to tell a retry from a first attempt.
     candidate_id: relsync_payload::ContentHash,
     /// The wait for a window that status shows, if this round is about the same candidate.
-    shown_wait: Option<Pending>,
+    observed_wait: Option<Pending>,
     /// Attempts at this request that failed in a row.
     failures: u32,
     signer: Option<SignerTrust>,
     /// Since when one request or another has not been accepted.
     unaccepted_since: Option<Time>,
     /// The accepting report, whose watches stay open for the applier to join.
-    handed_over: Option<Report>,
+    handed_over: Option<CheckReport>,
 }
 
 /// What follows a round.
@@ -75,9 +75,9 @@ enum Next {
     /// Another round, at once.
     Again,
     /// Nothing, until the request or a Secret changes.
-    Rest,
+    Idle,
     /// A retry, after a pause or as soon as the evidence changes.
-    Retry(Report),
+    Retry(CheckReport),
     /// Another round when the maintenance window opens.
     At(jiff::Timestamp),
 }
@@ -90,7 +90,7 @@ impl Loader {
     pub async fn run(self) -> std::convert::Infallible {
         let (mut requests, mut failures) = (self.requests.clone(), 0);
         loop {
-            let error = self.session(&mut failures).await;
+            let error = self.run_loop(&mut failures).await;
             failures += 1;
             tracing::warn!(%error, "cannot use the store");
             if failures > 3
@@ -106,7 +106,7 @@ impl Loader {
                 self.state.send_replace(Some(LoadState {
                     request,
                     accepted,
-                    pending: Some(Pending::Held(error)),
+                    pending: Some(Pending::StoreUnavailable(error)),
                     signer: None,
                 }));
             }
@@ -115,40 +115,47 @@ impl Loader {
     }
 
     /// Ends only when the store must be read again.
-    async fn session(&self, store_failures: &mut u32) -> StoreError {
-        let (published, shown) = (
+    async fn run_loop(&self, store_failures: &mut u32) -> StoreError {
+        let (published, observed_status) = (
             self.accepted.borrow().clone(),
             self.reported.borrow().clone(),
         );
-        let books = match Box::pin(Books::open(self.site.store(), published, &shown)).await {
-            Ok(books) => books,
+        let loader_store = match Box::pin(LoaderStore::open(
+            self.context.store(),
+            published,
+            &observed_status,
+        ))
+        .await
+        {
+            Ok(loader_store) => loader_store,
             Err(error) => return error,
         };
         let (requests, request) = (self.requests.clone(), self.requests.borrow().clone());
-        let unaccepted_since = books
+        let unaccepted_since = loader_store
             .record
-            .refusal
+            .rejection
             .as_ref()
-            .map(|refusal| refusal.unaccepted_since)
-            .or(shown.unaccepted_since());
-        let mut session = Session {
+            .map(|rejection| rejection.unaccepted_since)
+            .or(observed_status.unaccepted_since());
+        let mut run_loop = LoaderLoop {
             loader: self,
             requests,
-            books,
+            loader_store,
             cache: Cache::default(),
             candidate_id: request.candidate_id(),
-            shown_wait: None,
+            observed_wait: None,
             request,
             failures: 0,
             signer: None,
             unaccepted_since,
             handed_over: None,
         };
-        session.publish();
+        run_loop.publish();
         loop {
-            let mut secrets = Secrets::new(&self.site.home, &self.site.namespace);
-            match Box::pin(session.round(&mut secrets)).await {
-                Ok(next) => session.wait(next, &secrets).await,
+            let mut secrets =
+                Secrets::new(&self.context.management_cluster, &self.context.namespace);
+            match Box::pin(run_loop.reconcile(&mut secrets)).await {
+                Ok(next) => run_loop.wait(next, &secrets).await,
                 Err(error) => return error,
             }
             *store_failures = 0;
@@ -156,113 +163,122 @@ impl Loader {
     }
 }
 
-impl Session<'_> {
-    async fn round(&mut self, secrets: &mut Secrets) -> Result<Next, StoreError> {
+impl LoaderLoop<'_> {
+    async fn reconcile(&mut self, secrets: &mut Secrets) -> Result<Next, StoreError> {
         let request = self.requests.borrow_and_update().clone();
         if !Arc::ptr_eq(&request, &self.request) {
             (self.request, self.failures) = (request.clone(), 0);
         }
         self.roll_back_if_overdue().await?;
-        let regime = self.loader.site.options.regime.as_ref();
-        let start = self.books.start(regime, &request);
-        let need = start.unwrap_or_else(|| self.books.next_need(&request));
-        self.candidate_id = match &need {
-            Need::Load(goal) if goal.automatic => request.automatic_id(goal),
+        let acceptance_policy = self.loader.context.options.acceptance_policy.as_ref();
+        let start = self.loader_store.start(acceptance_policy, &request);
+        let action = start.unwrap_or_else(|| self.loader_store.next_action(&request));
+        self.candidate_id = match &action {
+            NextAction::Load(load_target) if load_target.automatic => {
+                request.automatic_id(load_target)
+            }
             _ => request.candidate_id(),
         };
-        self.shown_wait = None;
-        let mut _turn = None;
-        if let Need::Load(goal) = &need {
-            let downloads = &self.loader.site.options.downloads;
+        self.observed_wait = None;
+        let mut _permit = None;
+        if let NextAction::Load(load_target) = &action {
+            let downloads = &self.loader.context.options.downloads;
             tokio::select! {
-                turn = downloads.turn(goal, &request.spec.registry) => _turn = Some(turn),
+                permit = downloads.permit(load_target, &request.spec.registry) => _permit = Some(permit),
                 () = changed(&mut self.requests) => return Ok(Next::Again),
             }
-            self.shown_wait = self.wait_shown_for(goal);
+            self.observed_wait = self.observed_wait_for(load_target);
             let candidate = Candidate {
-                version: goal.version.clone(),
-                image: Some(goal.image.to_string()),
+                version: load_target.version.clone(),
+                image: Some(load_target.image.to_string()),
                 ..Candidate::default()
             };
             self.unaccepted_since.get_or_insert_with(Time::now);
-            self.show_loading(LoadStep::RetrievePayload, &candidate);
+            self.publish_loading(LoadStep::RetrievePayload, &candidate);
         }
         let trust = Trust::read(
             &request.spec.verification,
-            &self.loader.site.options,
-            self.books.accepted.as_deref(),
+            &self.loader.context.options,
+            self.loader_store.accepted.as_deref(),
             secrets,
         );
         let trust = tokio::select! {
             trust = trust => trust,
             () = changed(&mut self.requests) => return Ok(Next::Again),
         };
-        self.signer = self.books.accepted.as_ref().map(|accepted| match &trust {
-            Ok(trust) => trust.judge(&accepted.verdict().signers),
-            Err(cause) => SignerTrust::Unknown(cause.clone()),
-        });
-        match need {
-            Need::Nothing => self.rest(trust.is_ok()).await,
-            Need::Channel => {
+        self.signer = self
+            .loader_store
+            .accepted
+            .as_ref()
+            .map(|accepted| match &trust {
+                Ok(trust) => trust.judge(&accepted.info().signers),
+                Err(cause) => SignerTrust::Unknown(cause.clone()),
+            });
+        match action {
+            NextAction::Nothing => self.mark_satisfied(trust.is_ok()).await,
+            NextAction::Channel => {
                 self.unaccepted_since.get_or_insert_with(Time::now);
-                self.show_loading(LoadStep::RetrievePayload, &self.requested());
-                Ok(Next::Rest)
+                self.publish_loading(LoadStep::RetrievePayload, &self.requested());
+                Ok(Next::Idle)
             }
-            Need::Unresolved(cause) => self.refuse_outright(LoadStep::RetrievePayload, cause).await,
-            Need::RolledBack(version) => self.refuse_rolled_back(&version).await,
-            Need::Load(goal) => self.load(&goal, &trust, secrets).await,
+            NextAction::Unresolved(cause) => {
+                self.reject_outright(LoadStep::RetrievePayload, cause).await
+            }
+            NextAction::RolledBack(version) => self.reject_rolled_back(&version).await,
+            NextAction::Load(load_target) => self.load(&load_target, &trust, secrets).await,
         }
     }
 
     async fn load(
         &mut self,
-        goal: &Goal,
+        load_target: &LoadTarget,
         trust: &Result<Trust, String>,
         secrets: &mut Secrets,
     ) -> Result<Next, StoreError> {
-        let history = match self.books.accepted.is_some() || self.books.lost.is_some() {
+        let history = match self.loader_store.accepted.is_some() || self.loader_store.lost.is_some()
+        {
             true => self.history().await?,
             false => Vec::new(),
         };
         let (mut cache, mut requests) = (std::mem::take(&mut self.cache), self.requests.clone());
         let attempt = Attempt {
-            site: &self.loader.site,
+            context: &self.loader.context,
             request: &self.request,
-            goal,
+            load_target,
             trust,
-            accepted: self.books.accepted.as_deref(),
-            capabilities_in_use: self.books.capabilities_in_use(),
-            stored: self.books.record.stored(),
+            accepted: self.loader_store.accepted.as_deref(),
+            capabilities_in_use: self.loader_store.capabilities_in_use(),
+            stored: self.loader_store.record.stored(),
             history: &history,
-            on_step: &|step, candidate| self.show_loading(step, candidate),
+            on_step: &|step, candidate| self.publish_loading(step, candidate),
             observer: &*self.loader.observer,
         };
-        let outcome: Option<Outcome> = tokio::select! {
+        let outcome: Option<LoadResult> = tokio::select! {
             biased;
             () = changed(&mut requests) => None,
             outcome = Box::pin(attempt.run(&mut cache, secrets)) => Some(outcome),
-            never = self.restate_refusal() => match never {},
+            never = self.republish_rejection() => match never {},
         };
         self.cache = cache;
         match outcome {
-            Some(outcome) => self.conclude(goal, outcome, &history).await,
+            Some(outcome) => self.conclude(load_target, outcome, &history).await,
             None => Ok(Next::Again),
         }
     }
 
     async fn history(&self) -> Result<Vec<relsync_api::HistoryEntry>, StoreError> {
-        let shown = self.loader.reported.borrow().clone();
-        self.books.history(&shown).await
+        let observed_status = self.loader.reported.borrow().clone();
+        self.loader_store.history(&observed_status).await
     }
 
     async fn wait(&mut self, next: Next, secrets: &Secrets) {
         let retry = async {
             match &next {
                 Next::Again => {}
-                Next::Rest => std::future::pending().await,
+                Next::Idle => std::future::pending().await,
                 Next::At(opening) => crate::window::sleep_until(*opening).await,
                 Next::Retry(report) => {
-                    drop(timeout(RETRY.after(self.failures), any_changed(&report.evidence)).await)
+                    drop(timeout(RETRY.after(self.failures), any_changed(&report.triggers)).await)
                 }
             }
         };
@@ -276,15 +292,14 @@ impl Session<'_> {
 
     /// Hands the accepted release to the applier, unless it has it already.
     fn publish(&self) {
-        let revision = |accepted: &Option<Arc<AcceptedRelease>>| {
-            accepted.as_ref().map(|a| a.verdict().revision)
-        };
-        if self.books.accepted.is_some()
-            && revision(&self.loader.accepted.borrow()) != revision(&self.books.accepted)
+        let revision =
+            |accepted: &Option<Arc<AcceptedRelease>>| accepted.as_ref().map(|a| a.info().revision);
+        if self.loader_store.accepted.is_some()
+            && revision(&self.loader.accepted.borrow()) != revision(&self.loader_store.accepted)
         {
             self.loader
                 .accepted
-                .send_replace(self.books.accepted.clone());
+                .send_replace(self.loader_store.accepted.clone());
         }
     }
 }
@@ -295,11 +310,11 @@ async fn changed(requests: &mut watch::Receiver<Arc<Request>>) {
     }
 }
 
-async fn any_changed(evidence: &[Evidence]) {
-    if evidence.is_empty() {
+async fn any_changed(triggers: &[RecheckTrigger]) {
+    if triggers.is_empty() {
         return std::future::pending().await;
     }
-    let changes = evidence.iter().map(|read| {
+    let changes = triggers.iter().map(|read| {
         Box::pin(
             read.cluster
                 .changed(&read.address, read.resource_version.as_deref()),

@@ -3,12 +3,12 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use relsync_api::Verification;
 use relsync_cluster::{
-    Detail, Query, Resource, off_thread,
+    ApiResource, Detail, Query, off_thread,
     store::{AcceptedRelease, Signer},
 };
 use relsync_source::{Client, Digest, Image, Policy, VerifiedImage};
 
-use crate::{Options, Secrets, SignerTrust, Site};
+use crate::{LoadContext, Options, Secrets, SignerTrust};
 
 /// Marks a ConfigMap of OpenPGP signatures, as `oc adm release mirror` writes them.
 const SIGNATURES_LABEL: &str = "release.openshift.io/verification-signatures";
@@ -24,9 +24,10 @@ impl Trust {
         accepted: Option<&AcceptedRelease>,
         secrets: &mut Secrets,
     ) -> Result<Self, String> {
-        if let Some(regime) = &options.regime {
+        if let Some(acceptance_policy) = &options.acceptance_policy {
             // With no release to name the signers, the one that is loaded is trusted as given.
-            let policies = accepted.map(|accepted| (regime.policies)(accepted.release(), spec));
+            let policies =
+                accepted.map(|accepted| (acceptance_policy.policies)(accepted.release(), spec));
             return Ok(Self(policies.transpose()?.unwrap_or_default()));
         }
         let mut policies = Vec::new();
@@ -61,11 +62,11 @@ impl Trust {
         &self,
         client: &Client,
         image: Image,
-        site: &Site,
+        context: &LoadContext,
     ) -> Result<(VerifiedImage, Vec<Signer>), String> {
         let mut signatures = Vec::new();
         if self.0.iter().any(Policy::has_openpgp_keys) {
-            signatures = config_map_signatures(site, image.digest()).await?;
+            signatures = config_map_signatures(context, image.digest()).await?;
         }
         let (mut verified, mut signers) = (None, Vec::new());
         for policy in &self.0 {
@@ -73,8 +74,8 @@ impl Trust {
             for signature in &signatures {
                 policy.add_signature(image.digest(), signature.clone());
             }
-            let verdict = client.verify(&image, &policy).await;
-            let by_policy = verified.insert(verdict.map_err(|error| error.to_string())?);
+            let result = client.verify(&image, &policy).await;
+            let by_policy = verified.insert(result.map_err(|error| error.to_string())?);
             signers.extend(by_policy.signer().map(|signer| Signer {
                 name: signer.name.clone(),
                 identity: signer.identity.clone(),
@@ -118,15 +119,22 @@ impl Trust {
 }
 
 /// The signatures of `digest` in ConfigMaps, under the keys `sha256-HEX-N`.
-async fn config_map_signatures(site: &Site, digest: Digest) -> Result<Vec<Vec<u8>>, String> {
-    let config_maps = Resource::new("v1", "ConfigMap", "configmaps", true);
-    let regime = site.options.regime.as_ref();
+async fn config_map_signatures(
+    context: &LoadContext,
+    digest: Digest,
+) -> Result<Vec<Vec<u8>>, String> {
+    let config_maps = ApiResource::new("v1", "ConfigMap", "configmaps", true);
+    let acceptance_policy = context.options.acceptance_policy.as_ref();
     let query = Query::all(config_maps, Detail::Whole)
-        .in_namespace(regime.map_or(&site.namespace, |regime| regime.signature_namespace))
+        .in_namespace(
+            acceptance_policy.map_or(&context.namespace, |acceptance_policy| {
+                acceptance_policy.signature_namespace
+            }),
+        )
         .labelled(SIGNATURES_LABEL);
     let prefix = format!("sha256-{}", digest.hex());
     let mut signatures = Vec::new();
-    let listed = site.home.list(&query, |config_map| {
+    let listed = context.management_cluster.list(&query, |config_map| {
         let data = config_map.field("binaryData");
         let entries = data.as_object().into_iter().flatten();
         let ours = entries.filter(|(key, _)| key.starts_with(&prefix));

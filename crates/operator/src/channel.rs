@@ -1,23 +1,23 @@
 //! The channel task: reads which updates exist, and asks Prometheus whether their risks apply.
 //!
-//! `catalog` fetches a graph or a list of tags, `risks` evaluates rules, `offer` is one update
-//! with its verdicts, and `guidance` picks out of all that what the loader needs.
+//! `update_index` fetches a graph or a list of tags, `risks` evaluates rules, `update_candidate` is one update
+//! with its verdicts, and `channel_input` picks out of all that what the loader needs.
 
-mod catalog;
-mod guidance;
-mod offer;
+mod channel_input;
 mod risks;
+mod update_candidate;
+mod update_index;
 
-pub(crate) use guidance::guidance;
-pub(crate) use offer::for_status;
+pub(crate) use channel_input::channel_input;
 pub use risks::PrometheusOptions;
 pub(crate) use risks::Risks;
+pub(crate) use update_candidate::for_status;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus, Registry};
 use relsync_cluster::Backoff;
-use relsync_loader::Site;
+use relsync_loader::LoadContext;
 use relsync_payload::parse_version;
 use semver::Version;
 use tokio::{
@@ -25,11 +25,11 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use catalog::Catalog;
-use offer::Offer;
+use update_candidate::UpdateCandidate;
+use update_index::UpdateIndex;
 
 /// How long an update waits for the channel before it goes by what is known already.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the operator decides for all channels.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl Default for ChannelOptions {
 
 /// What the channel is asked.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Question {
+pub(crate) struct ChannelQuery {
     pub source: Source,
     /// The accepted version.
     pub from: Option<Version>,
@@ -70,7 +70,7 @@ pub(crate) struct Source {
     is_remote: bool,
 }
 
-impl Question {
+impl ChannelQuery {
     /// None if `spec` names no channel.
     pub fn new(spec: &ClusterReleaseSpec, from: Option<Version>) -> Option<Self> {
         let source = Source {
@@ -92,12 +92,12 @@ impl Question {
 /// What is known of the channel.
 #[derive(Clone)]
 pub(crate) struct ChannelState {
-    pub question: Question,
+    pub channel_query: ChannelQuery,
     /// How the last reading ended; none until the first has.
     pub outcome: Option<Result<(), Failure>>,
     /// The updates from the accepted version, newest first, as last read.
-    pub offers: Vec<Offer>,
-    catalog: Option<Arc<Catalog>>,
+    pub candidates: Vec<UpdateCandidate>,
+    update_index: Option<Arc<UpdateIndex>>,
 }
 
 /// Why RetrievedUpdates is False.
@@ -118,12 +118,12 @@ impl Failure {
 
 impl ChannelState {
     /// What the last process knew, which stands until the channel can be read.
-    pub fn remembered(question: Question, shown: &ClusterReleaseStatus) -> Self {
+    pub fn remembered(channel_query: ChannelQuery, observed_status: &ClusterReleaseStatus) -> Self {
         Self {
-            question,
+            channel_query,
             outcome: None,
-            offers: offer::remembered(shown),
-            catalog: None,
+            candidates: update_candidate::remembered(observed_status),
+            update_index: None,
         }
     }
 }
@@ -131,46 +131,46 @@ impl ChannelState {
 /// The channel task of one ClusterRelease.
 #[derive(Clone)]
 pub(crate) struct Channel {
-    pub site: Site,
+    pub context: LoadContext,
     pub interval: Duration,
     pub risks: Arc<Risks>,
-    pub questions: watch::Receiver<Option<Question>>,
+    pub channel_queries: watch::Receiver<Option<ChannelQuery>>,
     pub state: watch::Sender<Option<Arc<ChannelState>>>,
 }
 
 impl Channel {
     /// Answers the latest question, for as long as it is not dropped.
     pub async fn run(self) {
-        let mut questions = self.questions.clone();
+        let mut channel_queries = self.channel_queries.clone();
         loop {
-            let Some(question) = questions.borrow_and_update().clone() else {
+            let Some(channel_query) = channel_queries.borrow_and_update().clone() else {
                 return;
             };
             tokio::select! {
-                () = self.follow(&question) => {}
-                _ = questions.changed() => {}
+                () = self.follow(&channel_query) => {}
+                _ = channel_queries.changed() => {}
             }
         }
     }
 
     /// Reads the channel now and then, and evaluates its risks more often than that.
-    async fn follow(&self, question: &Question) {
+    async fn follow(&self, channel_query: &ChannelQuery) {
         let retry = Backoff {
-            first: Duration::from_secs(1),
-            most: self.interval,
+            initial: Duration::from_secs(1),
+            max: self.interval,
         };
         let mut failures = 0;
         loop {
-            let mut fetch = pin!(catalog::fetch(&self.site, &question.source));
-            let fetched = match timeout(PATIENCE, &mut fetch).await {
+            let mut fetch = pin!(update_index::fetch(&self.context, &channel_query.source));
+            let fetched = match timeout(ANSWER_TIMEOUT, &mut fetch).await {
                 Ok(fetched) => fetched,
-                Err(_) if self.has_answered(question) => fetch.await,
+                Err(_) if self.has_answered(channel_query) => fetch.await,
                 Err(_) => {
                     let slow = Err(Failure::new(
                         "RemoteFailed",
                         "the upstream has not answered yet",
                     ));
-                    tokio::join!(self.publish(question, &slow), fetch).1
+                    tokio::join!(self.publish(channel_query, &slow), fetch).1
                 }
             };
             let pause = match &fetched {
@@ -186,40 +186,44 @@ impl Channel {
                     retry.after(failures)
                 }
             };
-            self.publish(question, &fetched).await;
+            self.publish(channel_query, &fetched).await;
             let reevaluate = async {
                 loop {
-                    tokio::time::sleep(risks::KEPT_FOR).await;
-                    self.publish(question, &fetched).await;
+                    tokio::time::sleep(risks::ANSWER_TTL).await;
+                    self.publish(channel_query, &fetched).await;
                 }
             };
             let _: Result<(), _> = timeout_at(Instant::now() + pause, reevaluate).await;
         }
     }
 
-    fn has_answered(&self, question: &Question) -> bool {
+    fn has_answered(&self, channel_query: &ChannelQuery) -> bool {
         let state = self.state.borrow();
         state
             .as_ref()
-            .is_some_and(|it| it.question == *question && it.outcome.is_some())
+            .is_some_and(|it| it.channel_query == *channel_query && it.outcome.is_some())
     }
 
     /// After a failure, what was last read from the same source still stands.
-    async fn publish(&self, question: &Question, fetched: &Result<Arc<Catalog>, Failure>) {
+    async fn publish(
+        &self,
+        channel_query: &ChannelQuery,
+        fetched: &Result<Arc<UpdateIndex>, Failure>,
+    ) {
         let earlier = self
             .state
             .borrow()
             .clone()
-            .filter(|it| it.question.source == question.source);
-        let catalog = fetched
+            .filter(|it| it.channel_query.source == channel_query.source);
+        let update_index = fetched
             .clone()
             .ok()
-            .or_else(|| earlier.as_ref()?.catalog.clone());
-        let listed = match (&catalog, &question.from) {
-            (Some(catalog), Some(from)) => catalog.offers(from),
+            .or_else(|| earlier.as_ref()?.update_index.clone());
+        let listed = match (&update_index, &channel_query.from) {
+            (Some(update_index), Some(from)) => update_index.candidates(from),
             _ => Ok(earlier
-                .filter(|it| it.question.from == question.from)
-                .map(|it| it.offers.clone())
+                .filter(|it| it.channel_query.from == channel_query.from)
+                .map(|it| it.candidates.clone())
                 .unwrap_or_default()),
         };
         let outcome = Some(
@@ -229,16 +233,16 @@ impl Channel {
                 .map(drop)
                 .map_err(Clone::clone),
         );
-        let mut offers = listed.unwrap_or_default();
+        let mut candidates = listed.unwrap_or_default();
         self.risks
-            .evaluate(&mut offers, question.source.is_remote)
+            .evaluate(&mut candidates, channel_query.source.is_remote)
             .await;
-        let question = question.clone();
+        let channel_query = channel_query.clone();
         self.state.send_replace(Some(Arc::new(ChannelState {
-            question,
+            channel_query,
             outcome,
-            offers,
-            catalog,
+            candidates,
+            update_index,
         })));
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use futures::StreamExt;
 use parking_lot::Mutex;
 use relsync_api::Time;
-use relsync_cluster::{Cluster, Resource, clip};
+use relsync_cluster::{ApiResource, Cluster, truncate};
 use relsync_payload::ContentHash;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -38,7 +38,7 @@ struct Event {
 }
 
 struct Subject {
-    resource: Resource,
+    resource: ApiResource,
     name: Arc<str>,
     uid: Arc<str>,
 }
@@ -47,7 +47,7 @@ struct Subject {
 pub(crate) struct Events {
     queue: mpsc::Sender<Event>,
     /// The kind that they are about.
-    resource: Resource,
+    resource: ApiResource,
 }
 
 /// Records the Events of one ClusterRelease.
@@ -58,7 +58,7 @@ pub(crate) struct Recorder {
 }
 
 impl Events {
-    pub fn start(cluster: Cluster, resource: Resource) -> Self {
+    pub fn start(cluster: Cluster, resource: ApiResource) -> Self {
         let (queue, mut queued) = mpsc::channel(20_000);
         tokio::spawn(async move {
             let events = futures::stream::poll_fn(|context| queued.poll_recv(context));
@@ -99,7 +99,7 @@ impl Recorder {
             subject,
             severity,
             reason: reason.into(),
-            message: clip(message, 4000),
+            message: truncate(message, 4000),
             at,
         });
         true
@@ -128,7 +128,7 @@ async fn send(cluster: &Cluster, event: Event) {
         "lastTimestamp": Time::from(at),
         "count": 1,
     });
-    let address = Resource::new("v1", "Event", "events", true).at(NAMESPACE, &name);
+    let address = ApiResource::new("v1", "Event", "events", true).at(NAMESPACE, &name);
     if let Err(error) = cluster.create(&address, &body).await {
         tracing::debug!(%error, reason, "cannot record an Event");
     }

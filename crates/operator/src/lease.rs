@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use relsync_cluster::{Address, ApiError, Cluster, Fence, Live, Query, Resource, Watch};
+use relsync_cluster::{ApiError, ApiResource, Cluster, Fence, Informer, Live, ObjectRef, Query};
 use relsync_payload::ContentHash;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,16 +31,16 @@ pub(crate) struct Holder {
 }
 
 impl Holder {
-    fn address(&self) -> Address {
-        Resource::new("coordination.k8s.io/v1", "Lease", "leases", true)
+    fn address(&self) -> ObjectRef {
+        ApiResource::new("coordination.k8s.io/v1", "Lease", "leases", true)
             .at(&self.namespace, &self.lease)
     }
 
     /// Resolves once this holder has lost or given up its Lease, and so cannot be writing.
     pub async fn gone(&self, cluster: &Cluster) {
-        let watch = cluster.watch(Query::one(&self.address()));
+        let informer = cluster.informer(Query::one(&self.address()));
         loop {
-            match vacancy(cluster, &watch, &self.address(), |holder| {
+            match wait_until_free(cluster, &informer, &self.address(), |holder| {
                 holder == self.identity
             })
             .await
@@ -53,10 +53,10 @@ impl Holder {
 }
 
 /// Waits until the Lease is not held by anyone who `counts`, and returns it as it then is.
-async fn vacancy(
+async fn wait_until_free(
     cluster: &Cluster,
-    watch: &Watch,
-    address: &Address,
+    informer: &Informer,
+    address: &ObjectRef,
     counts: impl Fn(&str) -> bool,
 ) -> Result<Option<Live>, ApiError> {
     let mut expired = None;
@@ -78,7 +78,7 @@ async fn vacancy(
         if !is_held || expired.as_ref() == Some(&version) {
             return Ok(Some(lease));
         }
-        expired = timeout(DURATION, watch.changed(address, Some(&version)))
+        expired = timeout(DURATION, informer.changed(address, Some(&version)))
             .await
             .is_err()
             .then_some(version);
@@ -120,21 +120,24 @@ impl Election {
     }
 
     /// Waits until this process leads, and returns its permission to write.
-    pub async fn win(&mut self) -> Fence {
+    pub async fn acquire(&mut self) -> Fence {
         let Some(me) = self.me.clone() else {
             return Fence::default();
         };
-        let (address, watch) = (me.address(), self.cluster.watch(Query::one(&me.address())));
+        let (address, informer) = (
+            me.address(),
+            self.cluster.informer(Query::one(&me.address())),
+        );
         self.fence = Fence::closed();
         loop {
             let attempt = async {
-                watch.listed().await?;
+                informer.listed().await?;
                 self.metrics.set_ready();
-                let vacant = vacancy(&self.cluster, &watch, &address, |holder| {
+                let free = wait_until_free(&self.cluster, &informer, &address, |holder| {
                     holder != me.identity
                 })
                 .await?;
-                self.write(&me, vacant, true).await
+                self.write(&me, free, true).await
             };
             match attempt.await {
                 Ok(()) => break,
@@ -150,7 +153,7 @@ impl Election {
     }
 
     /// Renews the Lease. Resolves once it is lost, by which time the fence is closed.
-    pub async fn hold(&mut self) {
+    pub async fn renew_loop(&mut self) {
         let (Some(me), fence) = (self.me.clone(), self.fence.clone()) else {
             return std::future::pending().await;
         };
@@ -190,7 +193,7 @@ impl Election {
     }
 
     /// Gives the Lease up, so that a standby need not wait for it to run out.
-    pub async fn resign(&mut self) {
+    pub async fn step_down(&mut self) {
         let Some(me) = self.me.clone().filter(|_| self.held.is_some()) else {
             return;
         };

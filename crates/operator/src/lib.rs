@@ -1,13 +1,13 @@
 //! The operator: a loader and an applier for each ClusterRelease, and what reports on them.
 //!
-//! `lease` decides whether this process is in charge, `fleet` follows the ClusterReleases, and
+//! `lease` decides whether this process is in charge, `controller` follows the ClusterReleases, and
 //! `release` wires up the workers of one. `status` is the pure function behind its status.
-//! `api` is the resource that users see: ClusterRelease, or the ClusterVersion of [`openshift`].
+//! `frontend` is the resource that users see: ClusterRelease, or the ClusterVersion of [`openshift`].
 
-mod api;
 mod channel;
+mod controller;
 mod events;
-mod fleet;
+mod frontend;
 mod lease;
 mod metrics;
 pub mod openshift;
@@ -24,7 +24,9 @@ use std::{net::SocketAddr, sync::Arc};
 use relsync_cluster::{ApiError, Cluster, RequestCounts};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{api::Api, events::Events, lease::Election, metrics::Metrics, target::Targets};
+use crate::{
+    events::Events, frontend::Frontend, lease::Election, metrics::Metrics, target::Targets,
+};
 
 /// How to run the operator.
 pub struct Options {
@@ -55,15 +57,15 @@ pub enum Error {
     Connect(#[from] ApiError),
     /// Another controller has the job, as the text explains.
     #[error("{0}")]
-    Rival(String),
+    CvoRunning(String),
 }
 
 /// What all releases share while this process leads.
-struct Term {
-    api: Arc<dyn Api>,
+struct LeaderContext {
+    frontend: Arc<dyn Frontend>,
     options: Arc<Options>,
     /// Fenced: it writes only while the Lease is held.
-    home: Cluster,
+    management_cluster: Cluster,
     targets: Targets,
     metrics: Arc<Metrics>,
     events: Events,
@@ -81,7 +83,7 @@ pub async fn run(
     let requests = RequestCounts::default();
     let cluster = Cluster::new(config, requests.clone())?;
     operate(
-        Arc::new(api::ClusterReleases),
+        Arc::new(frontend::ClusterReleases),
         cluster,
         requests,
         options,
@@ -90,15 +92,15 @@ pub async fn run(
     .await
 }
 
-/// Serves `api` whenever this process leads. `requests` counts the calls of `cluster`.
+/// Serves `frontend` whenever this process leads. `requests` counts the calls of `cluster`.
 async fn operate(
-    api: Arc<dyn Api>,
+    frontend: Arc<dyn Frontend>,
     cluster: Cluster,
     requests: RequestCounts,
     options: Options,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let metrics = Metrics::new(requests.clone(), api.clone());
+    let metrics = Metrics::new(requests.clone(), frontend.clone());
     let listener = tokio::net::TcpListener::bind(options.listen).await;
     let listener = listener.map_err(|error| Error::Listen(options.listen, error))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = options.namespace, listen = %options.listen, "starting");
@@ -106,26 +108,26 @@ async fn operate(
 
     let options = Arc::new(options);
     let mut election = Election::new(&cluster, &options, metrics.clone());
-    while let Some(fence) = stop.run_until_cancelled(election.win()).await {
-        let home = cluster.fenced(fence.clone());
-        let term = Term {
-            events: Events::start(home.clone(), api.resource()),
-            api: api.clone(),
+    while let Some(fence) = stop.run_until_cancelled(election.acquire()).await {
+        let management_cluster = cluster.fenced(fence.clone());
+        let leader = LeaderContext {
+            events: Events::start(management_cluster.clone(), frontend.resource()),
+            frontend: frontend.clone(),
             targets: Targets::new(fence, requests.clone()),
             risks: Arc::new(channel::Risks::new(&options.channels)),
             holder: election.holder(),
             options: options.clone(),
             metrics: metrics.clone(),
-            home,
+            management_cluster,
         };
         metrics.set_leading(true);
         tokio::select! {
-            () = fleet::manage(Arc::new(term), stop.clone()) => {}
-            () = election.hold() => tracing::warn!("lost the lease; standing by"),
+            () = controller::manage(Arc::new(leader), stop.clone()) => {}
+            () = election.renew_loop() => tracing::warn!("lost the lease; standing by"),
         }
         metrics.set_leading(false);
     }
-    election.resign().await;
+    election.step_down().await;
     tracing::info!("stopped");
     Ok(())
 }

@@ -24,7 +24,7 @@ use prometheus_client::{
 use relsync_api::{ClusterReleaseStatus, LoadStep};
 use relsync_cluster::RequestCounts;
 
-use crate::api::Api;
+use crate::frontend::Frontend;
 use release::{COUNTERS, GAUGES, ReleaseMetrics};
 
 type Labels = Vec<(&'static str, String)>;
@@ -40,16 +40,16 @@ pub(crate) struct Metrics {
 
 #[derive(Debug)]
 struct Current {
-    api: Arc<dyn Api>,
+    frontend: Arc<dyn Frontend>,
     releases: Mutex<BTreeMap<Arc<str>, ReleaseMetrics>>,
     requests: RequestCounts,
     leading: AtomicBool,
 }
 
 impl Metrics {
-    pub fn new(requests: RequestCounts, api: Arc<dyn Api>) -> Arc<Self> {
+    pub fn new(requests: RequestCounts, frontend: Arc<dyn Frontend>) -> Arc<Self> {
         let current = Arc::new(Current {
-            api,
+            frontend,
             releases: Mutex::default(),
             requests,
             leading: AtomicBool::new(false),
@@ -177,7 +177,7 @@ impl Collector for Current {
         )?;
 
         if self.leading.load(Relaxed) {
-            for (name, help, series) in self.api.gauges() {
+            for (name, help, series) in self.frontend.gauges() {
                 family(name, help, MetricType::Gauge, series)?;
             }
         }
@@ -253,7 +253,7 @@ mod tests {
         let (metrics, name) = (
             Metrics::new(
                 RequestCounts::default(),
-                Arc::new(crate::api::ClusterReleases),
+                Arc::new(crate::frontend::ClusterReleases),
             ),
             Arc::from("shop"),
         );

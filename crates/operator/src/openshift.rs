@@ -1,20 +1,20 @@
 //! The same workers behind OpenShift's ClusterVersion, in place of its cluster-version operator (CVO).
 //!
-//! `spec` and `status` translate, `rules` says what is accepted, and `surroundings` deals with
+//! `spec` and `status` translate, `rules` says what is accepted, and `bootstrap` deals with
 //! the other objects that CVO minds.
 
+mod bootstrap;
 mod capabilities;
 mod metrics;
 mod rules;
 mod spec;
 mod status;
-mod surroundings;
 
 use std::sync::Arc;
 
 use relsync_api::ClusterReleaseStatus;
-use relsync_cluster::{Address, Cluster, Live, Query, RequestCounts, Resource};
-use relsync_loader::Regime;
+use relsync_cluster::{ApiResource, Cluster, Live, ObjectRef, Query, RequestCounts};
+use relsync_loader::AcceptancePolicy;
 use relsync_payload::OpenShiftSettings;
 use relsync_source::Reference;
 use serde_json::Value;
@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Options,
-    api::{Api, Reading},
+    frontend::{Decoded, Frontend},
     metrics::Series,
     release::Snapshot,
 };
@@ -44,8 +44,8 @@ pub struct Settings {
 
 impl Settings {
     /// CVO's rules of acceptance, for the loader's options.
-    pub fn regime(&self) -> Regime {
-        rules::regime(self.release_image.clone())
+    pub fn acceptance_policy(&self) -> AcceptancePolicy {
+        rules::acceptance_policy(self.release_image.clone())
     }
 }
 
@@ -58,32 +58,32 @@ pub async fn run(
 ) -> Result<(), Error> {
     let requests = RequestCounts::default();
     let cluster = Cluster::new(config, requests.clone())?;
-    surroundings::refuse_rival(&cluster).await?;
-    surroundings::add_features(&cluster, &mut settings.rendering).await?;
-    let api = Arc::new(ClusterVersion {
+    bootstrap::ensure_no_cvo(&cluster).await?;
+    bootstrap::add_features(&cluster, &mut settings.rendering).await?;
+    let frontend = Arc::new(ClusterVersion {
         settings,
         observed: metrics::Observed::default(),
     });
-    let chores = async {
+    let background = async {
         tokio::join!(
-            surroundings::create_version(&cluster),
-            api.observed.follow(&cluster)
+            bootstrap::create_version(&cluster),
+            frontend.observed.follow(&cluster)
         )
         .1
     };
     tokio::select! {
-        ended = crate::operate(api.clone(), cluster.clone(), requests, options, stop) => ended,
-        rival = surroundings::rival(&cluster) => Err(rival),
-        never = chores => match never {},
+        ended = crate::operate(frontend.clone(), cluster.clone(), requests, options, stop) => ended,
+        until_cvo_runs = bootstrap::until_cvo_runs(&cluster) => Err(until_cvo_runs),
+        never = background => match never {},
     }
 }
 
-fn config_kind(kind: &str) -> Resource {
+fn config_kind(kind: &str) -> ApiResource {
     let plural = format!("{}s", kind.to_lowercase());
-    Resource::new("config.openshift.io/v1", kind, &plural, false)
+    ApiResource::new("config.openshift.io/v1", kind, &plural, false)
 }
 
-fn version_address() -> Address {
+fn version_address() -> ObjectRef {
     config_kind("ClusterVersion").at("", "version")
 }
 
@@ -103,8 +103,8 @@ struct ClusterVersion {
     observed: metrics::Observed,
 }
 
-impl Api for ClusterVersion {
-    fn resource(&self) -> Resource {
+impl Frontend for ClusterVersion {
+    fn resource(&self) -> ApiResource {
         config_kind("ClusterVersion")
     }
 
@@ -116,10 +116,10 @@ impl Api for ClusterVersion {
         "apply the ClusterVersion and ClusterOperator CRDs from the payload's manifests/"
     }
 
-    fn read(&self, live: &Live) -> Reading {
+    fn read(&self, live: &Live) -> Decoded {
         let own_status = live.field("status");
         let status = status::read(&own_status);
-        Reading {
+        Decoded {
             spec: spec::read(&live.field("spec"), &status, &self.settings),
             status,
             own_status: Some(own_status),
@@ -127,9 +127,16 @@ impl Api for ClusterVersion {
         }
     }
 
-    fn status_update(&self, status: &ClusterReleaseStatus, shown: &Snapshot) -> Option<Value> {
-        let before = shown.own_status.as_deref().unwrap_or(&Value::Null);
-        let after = status::write(status, shown.spec.as_deref().ok(), before);
+    fn status_update(
+        &self,
+        status: &ClusterReleaseStatus,
+        observed_status: &Snapshot,
+    ) -> Option<Value> {
+        let before = observed_status
+            .own_status
+            .as_deref()
+            .unwrap_or(&Value::Null);
+        let after = status::write(status, observed_status.spec.as_deref().ok(), before);
         (after != *before).then_some(after)
     }
 

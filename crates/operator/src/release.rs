@@ -1,9 +1,9 @@
 //! One ClusterRelease, from its first sight until it leaves.
 
 mod claim;
+mod debounce;
+mod event_sink;
 mod inputs;
-mod journal;
-mod pace;
 mod restart;
 mod snapshot;
 mod workers;
@@ -13,44 +13,44 @@ pub(crate) use snapshot::Snapshot;
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
-use relsync_applier::Hold;
+use relsync_applier::Blocked;
 use relsync_cluster::{Backoff, store::Store};
 use relsync_loader::Secrets;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Term, target::Wiring};
-use journal::Journal;
+use crate::{LeaderContext, target::TargetConfig};
+use event_sink::EventSink;
 use workers::Workers;
 use writer::Writer;
 
 const RETRY: Backoff = Backoff {
-    first: Duration::from_millis(200),
-    most: Duration::from_secs(10),
+    initial: Duration::from_millis(200),
+    max: Duration::from_secs(10),
 };
 
 /// Runs the release's workers until `stop`, or until `snapshots` closes because it has left.
 pub(crate) async fn supervise(
-    term: Arc<Term>,
+    leader: Arc<LeaderContext>,
     snapshots: watch::Receiver<Snapshot>,
     stop: CancellationToken,
 ) {
     let Snapshot { name, uid, .. } = snapshots.borrow().clone();
-    term.metrics.add_release(&name);
-    let journal = Arc::new(Journal::new(&term, &name, &uid));
+    leader.metrics.add_release(&name);
+    let event_sink = Arc::new(EventSink::new(&leader, &name, &uid));
     let work = || async {
-        let mut writer = Writer::new(term.clone(), snapshots.clone());
+        let mut writer = Writer::new(leader.clone(), snapshots.clone());
         while !stop.is_cancelled() && snapshots.has_changed().is_ok() {
-            run_as_wired(&term, &snapshots, &journal, &mut writer, &stop).await;
+            run_workers(&leader, &snapshots, &event_sink, &mut writer, &stop).await;
         }
     };
-    let claim = Box::pin(claim::acquire(&term, snapshots.clone()));
+    let claim = Box::pin(claim::acquire(&leader, snapshots.clone()));
     if interruptible(&snapshots, &stop, claim).await.is_some() {
-        restart::restarting(work, || journal.restarted("supervisor")).await;
+        restart::restarting(work, || event_sink.restarted("supervisor")).await;
     }
-    term.metrics.remove_release(&name);
-    if !stop.is_cancelled() && !term.api.store_outlives_object() {
-        stop.run_until_cancelled(Box::pin(clear_up(&term, &name, &uid)))
+    leader.metrics.remove_release(&name);
+    if !stop.is_cancelled() && !leader.frontend.store_outlives_object() {
+        stop.run_until_cancelled(Box::pin(finalize(&leader, &name, &uid)))
             .await;
     }
 }
@@ -74,50 +74,54 @@ async fn interruptible<T>(
 }
 
 /// Runs a pair of workers for as long as the cluster and the account that they use stay the same.
-async fn run_as_wired(
-    term: &Arc<Term>,
+async fn run_workers(
+    leader: &Arc<LeaderContext>,
     snapshots: &watch::Receiver<Snapshot>,
-    journal: &Arc<Journal>,
+    event_sink: &Arc<EventSink>,
     writer: &mut Writer,
     stop: &CancellationToken,
 ) {
-    let wiring_of = |snapshot: &Snapshot| {
+    let target_config_of = |snapshot: &Snapshot| {
         snapshot
             .spec
             .as_deref()
-            .map(Wiring::of)
+            .map(TargetConfig::of)
             .map_err(Clone::clone)
     };
-    let wiring = wiring_of(&snapshots.borrow());
-    let mut secrets = Secrets::new(&term.home, &term.options.namespace.as_str().into());
+    let target_config = target_config_of(&snapshots.borrow());
+    let mut secrets = Secrets::new(
+        &leader.management_cluster,
+        &leader.options.namespace.as_str().into(),
+    );
     let connect = async {
-        let invalid = |cause: &String| Hold {
+        let invalid = |cause: &String| Blocked {
             reason: "InvalidSpec",
             message: format!("the spec cannot be read: {cause}"),
         };
-        wiring
+        target_config
             .as_ref()
             .map_err(invalid)?
-            .connect(term, &mut secrets)
+            .connect(leader, &mut secrets)
             .await
     };
     let Some(connection) = interruptible(snapshots, stop, Box::pin(connect)).await else {
         return;
     };
     let mut watched = snapshots.clone();
-    let rewired = async {
+    let retargeted = async {
         tokio::select! {
-            _ = watched.wait_for(|snapshot| wiring_of(snapshot) != wiring) => {}
+            _ = watched.wait_for(|snapshot| target_config_of(snapshot) != target_config) => {}
             () = secrets.changed() => {}
         }
     };
     match connection {
         Ok(connection) => {
-            let mut workers = Workers::start(term, &connection.cluster, snapshots.clone(), journal);
+            let mut workers =
+                Workers::start(leader, &connection.cluster, snapshots.clone(), event_sink);
             let states = workers.states();
             let work = async {
                 tokio::select! {
-                    () = rewired => {}
+                    () = retargeted => {}
                     never = workers.feed() => match never {},
                     never = writer.report(states) => match never {},
                 }
@@ -125,11 +129,11 @@ async fn run_as_wired(
             interruptible(snapshots, stop, Box::pin(work)).await;
             Box::pin(workers.stop()).await;
         }
-        Err(hold) => {
+        Err(blocked) => {
             let work = async {
                 tokio::select! {
-                    _ = tokio::time::timeout(RETRY.most, rewired) => {}
-                    never = writer.report_hold(&hold) => match never {},
+                    _ = tokio::time::timeout(RETRY.max, retargeted) => {}
+                    never = writer.report_blocked(&blocked) => match never {},
                 }
             };
             interruptible(snapshots, stop, Box::pin(work)).await;
@@ -138,17 +142,17 @@ async fn run_as_wired(
 }
 
 /// Erases the store of a release that was deleted, or lets go of one that moved to another shard.
-async fn clear_up(term: &Term, name: &str, uid: &str) {
-    let address = term.api.resource().at("", name);
-    let attempt = async || match term
-        .home
+async fn finalize(leader: &LeaderContext, name: &str, uid: &str) {
+    let address = leader.frontend.resource().at("", name);
+    let attempt = async || match leader
+        .management_cluster
         .get(&address)
         .await?
         .filter(|live| *live.meta.uid == *uid)
     {
-        Some(moved) => Ok(claim::release(term, &Snapshot::of(&moved, &*term.api)).await?),
+        Some(moved) => Ok(claim::release(leader, &Snapshot::of(&moved, &*leader.frontend)).await?),
         None => {
-            Store::new(&term.home, &term.options.namespace, name)
+            Store::new(&leader.management_cluster, &leader.options.namespace, name)
                 .erase()
                 .await
         }

@@ -11,38 +11,38 @@ use relsync_api::{
     Capabilities, ClusterReleaseSpec, ClusterReleaseStatus, Condition, DesiredRelease, Progress,
     Time,
 };
-use relsync_applier::{ApplyState, Hold};
-use relsync_cluster::clip;
+use relsync_applier::{ApplyState, Blocked};
+use relsync_cluster::truncate;
 use relsync_loader::{LoadState, Pending};
 
 use crate::channel::{self, ChannelState};
-use conditions::Finding;
+use conditions::ConditionDraft;
 
 /// All that status follows from.
-pub(crate) struct Facts<'a> {
+pub(crate) struct StatusInput<'a> {
     pub generation: i64,
     pub spec: &'a ClusterReleaseSpec,
     pub tearing_down: bool,
     /// The status in the cluster. While the store is lost, it alone knows the accepted release.
-    pub shown: &'a ClusterReleaseStatus,
+    pub observed_status: &'a ClusterReleaseStatus,
     pub load: &'a LoadState,
     pub apply: &'a ApplyState,
     /// What is known of the spec's channel.
     pub channel: Option<&'a ChannelState>,
 }
 
-/// The status that `facts` call for. `previous` lends its transition times and its progress.
+/// The status that `input` call for. `previous` lends its transition times and its progress.
 pub(crate) fn derive(
-    facts: &Facts,
+    input: &StatusInput,
     previous: &ClusterReleaseStatus,
     now: Time,
 ) -> ClusterReleaseStatus {
-    let Facts { load, apply, .. } = facts;
+    let StatusInput { load, apply, .. } = input;
     let desired = load.accepted.as_ref().map(|accepted| DesiredRelease {
         version: accepted.version.to_string(),
         image: accepted.image.clone(),
         revision: accepted.revision,
-        shaping: Some(accepted.shaping.to_string()),
+        shaping: Some(accepted.render_settings.to_string()),
     });
     let capabilities = match load
         .accepted
@@ -53,7 +53,7 @@ pub(crate) fn derive(
             known: all.known.iter().cloned().collect(),
             enabled: all.enabled.iter().cloned().collect(),
         }),
-        None => facts.shown.capabilities.clone(),
+        None => input.observed_status.capabilities.clone(),
     };
     // A new process counts from zero again, which is no step back.
     let earlier = previous
@@ -66,20 +66,20 @@ pub(crate) fn derive(
         ..apply.progress.clone()
     });
     let version = load.accepted.as_ref().map(|accepted| &accepted.version);
-    let (available_updates, conditional_updates) = (facts.channel)
-        .filter(|state| version.is_none() || state.question.from.as_ref() == version)
-        .map(|state| channel::for_status(&state.offers))
+    let (available_updates, conditional_updates) = (input.channel)
+        .filter(|state| version.is_none() || state.channel_query.from.as_ref() == version)
+        .map(|state| channel::for_status(&state.candidates))
         .unwrap_or_default();
-    let findings = conditions::all(facts, progress.as_ref());
+    let drafts = conditions::all(input, progress.as_ref());
     ClusterReleaseStatus {
-        observed_generation: Some(facts.generation),
-        desired: desired.or_else(|| facts.shown.desired.clone()),
+        observed_generation: Some(input.generation),
+        desired: desired.or_else(|| input.observed_status.desired.clone()),
         candidate: match &load.pending {
             Some(Pending::Loading { candidate, .. } | Pending::Waiting { candidate, .. }) => {
                 Some(candidate.clone())
             }
-            Some(Pending::Refused(refusal)) => Some(refusal.candidate.clone()),
-            Some(Pending::Held(_)) | None => None,
+            Some(Pending::Rejected(rejection)) => Some(rejection.candidate.clone()),
+            Some(Pending::StoreUnavailable(_)) | None => None,
         }
         .filter(|candidate| candidate.image.is_some() || candidate.version.is_some()),
         progress,
@@ -97,16 +97,16 @@ pub(crate) fn derive(
         history: apply.history.clone(),
         available_updates,
         conditional_updates,
-        conditions: findings
+        conditions: drafts
             .into_iter()
-            .map(|finding| stamp(finding, facts.generation, previous, now))
+            .map(|draft| stamp(draft, input.generation, previous, now))
             .collect(),
     }
 }
 
 /// `previous`, with conditions that say why no worker runs.
-pub(crate) fn held(
-    hold: &Hold,
+pub(crate) fn while_blocked(
+    blocked: &Blocked,
     generation: i64,
     previous: &ClusterReleaseStatus,
     now: Time,
@@ -115,8 +115,8 @@ pub(crate) fn held(
         observed_generation: Some(generation),
         ..previous.clone()
     };
-    for finding in conditions::held(hold) {
-        let condition = stamp(finding, generation, previous, now);
+    for draft in conditions::while_blocked(blocked) {
+        let condition = stamp(draft, generation, previous, now);
         match status
             .conditions
             .iter_mut()
@@ -130,22 +130,22 @@ pub(crate) fn held(
 }
 
 fn stamp(
-    finding: Finding,
+    draft: ConditionDraft,
     generation: i64,
     previous: &ClusterReleaseStatus,
     now: Time,
 ) -> Condition {
     let unchanged = previous
-        .condition(finding.type_)
-        .filter(|earlier| earlier.status == finding.status);
+        .condition(draft.type_)
+        .filter(|earlier| earlier.status == draft.status);
     let since = unchanged
         .and_then(|earlier| earlier.last_transition_time)
-        .or(finding.since);
+        .or(draft.since);
     Condition {
-        type_: finding.type_.to_owned(),
-        status: finding.status,
-        reason: finding.reason,
-        message: clip(&finding.message, 8000),
+        type_: draft.type_.to_owned(),
+        status: draft.status,
+        reason: draft.reason,
+        message: truncate(&draft.message, 8000),
         last_transition_time: Some(since.unwrap_or(now)),
         observed_generation: Some(generation),
     }

@@ -8,15 +8,15 @@ use std::{
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use relsync_api::{ClusterReleaseSpec, NameRef, Target};
-use relsync_applier::Hold;
+use relsync_applier::Blocked;
 use relsync_cluster::{Cluster, Fence, RequestCounts};
 use relsync_loader::Secrets;
 
-use crate::Term;
+use crate::LeaderContext;
 
 /// The part of a spec that decides whom the workers talk to. They restart when it changes.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Wiring {
+pub(crate) struct TargetConfig {
     target: Option<Target>,
     account: Option<NameRef>,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Connection {
     _shared: Option<Arc<Cluster>>,
 }
 
-impl Wiring {
+impl TargetConfig {
     pub fn of(spec: &ClusterReleaseSpec) -> Self {
         Self {
             target: spec.target.clone(),
@@ -41,17 +41,27 @@ impl Wiring {
         }
     }
 
-    pub async fn connect(&self, term: &Term, secrets: &mut Secrets) -> Result<Connection, Hold> {
-        if self.target.is_none() && self.account.is_none() && term.options.require_service_account {
-            return Err(Hold {
+    pub async fn connect(
+        &self,
+        leader: &LeaderContext,
+        secrets: &mut Secrets,
+    ) -> Result<Connection, Blocked> {
+        if self.target.is_none() && self.account.is_none() && leader.options.require_service_account
+        {
+            return Err(Blocked {
                 reason: "ServiceAccountRequired",
                 message:
                     "this operator applies only as a ServiceAccount; set spec.serviceAccountRef"
                         .into(),
             });
         }
-        let connection = self.open(&term.home, &term.options.namespace, &term.targets, secrets);
-        connection.await.map_err(|message| Hold {
+        let connection = self.open(
+            &leader.management_cluster,
+            &leader.options.namespace,
+            &leader.targets,
+            secrets,
+        );
+        connection.await.map_err(|message| Blocked {
             reason: "TargetUnavailable",
             message,
         })
@@ -59,7 +69,7 @@ impl Wiring {
 
     async fn open(
         &self,
-        home: &Cluster,
+        management_cluster: &Cluster,
         namespace: &str,
         targets: &Targets,
         secrets: &mut Secrets,
@@ -75,7 +85,7 @@ impl Wiring {
             }
             None => None,
         };
-        let cluster = shared.as_deref().unwrap_or(home);
+        let cluster = shared.as_deref().unwrap_or(management_cluster);
         let cluster = match &self.account {
             Some(account) => cluster.as_service_account(namespace, &account.name),
             None => cluster.clone(),
@@ -87,16 +97,19 @@ impl Wiring {
     }
 }
 
-/// The cluster and account that an operator in `namespace` of `home` would apply `spec` with.
+/// The cluster and account that an operator in `namespace` of `management_cluster` would apply `spec` with.
 pub async fn target_of(
     spec: &ClusterReleaseSpec,
-    home: &Cluster,
+    management_cluster: &Cluster,
     namespace: &str,
 ) -> Result<Cluster, String> {
     let targets = Targets::new(Fence::default(), RequestCounts::default());
-    let (wiring, mut secrets) = (Wiring::of(spec), Secrets::new(home, &namespace.into()));
-    Ok(wiring
-        .open(home, namespace, &targets, &mut secrets)
+    let (target_config, mut secrets) = (
+        TargetConfig::of(spec),
+        Secrets::new(management_cluster, &namespace.into()),
+    );
+    Ok(target_config
+        .open(management_cluster, namespace, &targets, &mut secrets)
         .await?
         .cluster)
 }

@@ -20,9 +20,9 @@ mod manifest;
 mod metadata;
 mod normalize;
 mod openshift;
+mod order_graph;
 mod parse;
 mod payload;
-mod plan;
 mod problems;
 mod release;
 mod render;
@@ -41,11 +41,11 @@ pub use hash::{ContentHash, InvalidHash};
 pub use id::ObjectId;
 pub use layout::{VERSION_PLACEHOLDER, is_payload_file};
 pub use limits::Limits;
+pub use order_graph::OrderGraph;
 pub use payload::Payload;
-pub use plan::Plan;
 pub use problems::{Problem, Problems};
 pub use release::{
-    Capabilities, Directives, Object, Origin, Place, Release, ReleaseInfo, Until, Wait,
+    ApplyPosition, Capabilities, Directives, Object, Origin, Release, ReleaseInfo, Until, Wait,
 };
 pub use render::Rendered;
 pub use settings::{ImageMirror, OpenShiftSettings, Patch, PatchKind, PatchTarget, Settings};

@@ -93,7 +93,7 @@ pub struct Object {
     /// Where its manifest is.
     pub origin: Origin,
     /// When it is applied.
-    pub place: Place,
+    pub place: ApplyPosition,
     /// What it needs first, whatever its place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waits: Vec<Wait>,
@@ -173,7 +173,7 @@ impl fmt::Display for Origin {
 
 /// An object's place in the rollout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub struct ApplyPosition {
     /// The run level. It starts when all lower ones are applied and healthy.
     pub level: u32,
     /// The component. Those of one level run side by side.

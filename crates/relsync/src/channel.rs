@@ -10,27 +10,27 @@ use relsync_source::{
     updates::{Graph, Upstream},
 };
 
-use crate::{output::one_line, situation::Situation};
+use crate::{output::one_line, release_view::ReleaseView};
 
 /// The operator has the last word, so the graph is not worth a long wait.
-const PATIENCE: Duration = Duration::from_secs(5);
+const GRAPH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The newest recommended update; none if the accepted release is the newest.
-pub fn latest(situation: Situation<'_>) -> anyhow::Result<Option<&str>> {
-    let name = situation.name;
-    if situation.release.spec.channel.is_none() {
+pub fn latest(release_view: ReleaseView<'_>) -> anyhow::Result<Option<&str>> {
+    let name = release_view.name;
+    if release_view.release.spec.channel.is_none() {
         bail!("{name} has no channel; set spec.channel and spec.upstream, or use --to-image");
     }
-    if !situation.is_observed() || situation.status.desired.is_none() {
+    if !release_view.is_observed() || release_view.status.desired.is_none() {
         bail!("{name} lists no updates yet; see `relsync status {name}`");
     }
-    if !situation.status.is_true(RETRIEVED_UPDATES) {
+    if !release_view.status.is_true(RETRIEVED_UPDATES) {
         bail!(
             "the latest version is not known. {}",
-            one_line(situation.message(RETRIEVED_UPDATES))
+            one_line(release_view.message(RETRIEVED_UPDATES))
         );
     }
-    Ok(situation
+    Ok(release_view
         .status
         .available_updates
         .first()
@@ -39,18 +39,22 @@ pub fn latest(situation: Situation<'_>) -> anyhow::Result<Option<&str>> {
 
 /// Fails, with the way there, if the graph shows that `request` is more than one update away.
 pub async fn require_one_step(
-    situation: Situation<'_>,
+    release_view: ReleaseView<'_>,
     request: &DesiredUpdate,
 ) -> anyhow::Result<()> {
     let (Some(from), Some(to), None, false) = (
-        situation.accepted_version(),
+        release_view.accepted_version(),
         &request.version,
         &request.image,
         request.force,
     ) else {
         return Ok(());
     };
-    let (from, to, status) = (parse_version(from)?, parse_version(to)?, situation.status);
+    let (from, to, status) = (
+        parse_version(from)?,
+        parse_version(to)?,
+        release_view.status,
+    );
     let conditional = status.conditional_updates.iter();
     let offered = status
         .available_updates
@@ -62,7 +66,7 @@ pub async fn require_one_step(
     if known.any(|version| *version == to.to_string()) {
         return Ok(());
     }
-    let Some(graph) = graph(situation).await else {
+    let Some(graph) = graph(release_view).await else {
         return Ok(());
     };
     if graph
@@ -85,9 +89,9 @@ pub async fn require_one_step(
     )
 }
 
-async fn graph(situation: Situation<'_>) -> Option<Graph> {
-    let spec = &situation.release.spec;
+async fn graph(release_view: ReleaseView<'_>) -> Option<Graph> {
+    let spec = &release_view.release.spec;
     let upstream = Upstream::new(spec.upstream.as_ref()?, None, Limits::default()).ok()?;
     let graph = upstream.graph(spec.channel.as_ref()?, Upstream::native_arch());
-    tokio::time::timeout(PATIENCE, graph).await.ok()?.ok()
+    tokio::time::timeout(GRAPH_TIMEOUT, graph).await.ok()?.ok()
 }

@@ -8,10 +8,10 @@ mod input;
 mod limits;
 mod output;
 mod registry;
+mod release_view;
 mod releases;
-mod screen;
-mod situation;
 mod trust;
+mod ui;
 mod wait;
 
 use std::process::ExitCode;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, anyhow, bail};
 use relsync_api::{ClusterRelease, DesiredUpdate};
 use relsync_cluster::{
-    Address, ApiError, Cluster, Detail, Live, Patch, Query, Resource, WatchEvent,
+    ApiError, ApiResource, Cluster, Detail, Live, ObjectRef, Patch, Query, WatchEvent,
 };
 use serde_json::json;
 use tokio::sync::watch;
@@ -17,7 +17,7 @@ pub struct Releases(Cluster);
 
 /// The latest that a watch has seen.
 #[derive(Clone, Default)]
-pub struct Sighting {
+pub struct WatchState {
     objects: BTreeMap<String, Live>,
     /// Why `objects` may be out of date.
     outage: Option<ApiError>,
@@ -91,16 +91,16 @@ impl Releases {
     }
 
     /// Follows one release, or all. The first change of the receiver is the first list.
-    pub fn follow(&self, name: Option<&str>) -> watch::Receiver<Sighting> {
+    pub fn follow(&self, name: Option<&str>) -> watch::Receiver<WatchState> {
         let query = name.map_or_else(all, |name| Query::one(&address(name)).whole());
-        let (sender, receiver) = watch::channel(Sighting::default());
+        let (sender, receiver) = watch::channel(WatchState::default());
         let cluster = self.0.clone();
         tokio::spawn(async move {
             let mut listed = BTreeMap::new();
             let follow = cluster.follow(&query, |event| match event {
                 WatchEvent::ListBegan => listed.clear(),
                 WatchEvent::Listed(live) => drop(listed.insert(live.meta.name.to_string(), live)),
-                WatchEvent::ListEnded(_) => drop(sender.send_replace(Sighting {
+                WatchEvent::ListEnded(_) => drop(sender.send_replace(WatchState {
                     objects: std::mem::take(&mut listed),
                     outage: None,
                 })),
@@ -121,7 +121,7 @@ impl Releases {
     }
 }
 
-impl Sighting {
+impl WatchState {
     /// The releases, or why they cannot be read at the moment.
     pub fn releases(&self) -> anyhow::Result<Result<Vec<ClusterRelease>, String>> {
         match &self.outage {
@@ -153,11 +153,11 @@ pub fn parse_name(text: &str) -> anyhow::Result<String> {
 }
 
 fn all() -> Query {
-    Query::all(Resource::cluster_releases(), Detail::Whole)
+    Query::all(ApiResource::cluster_releases(), Detail::Whole)
 }
 
-fn address(name: &str) -> Address {
-    Resource::cluster_releases().at("", name)
+fn address(name: &str) -> ObjectRef {
+    ApiResource::cluster_releases().at("", name)
 }
 
 fn decode(live: &Live) -> anyhow::Result<ClusterRelease> {

@@ -7,9 +7,9 @@ use relsync_api::{ClusterRelease, conditions::*};
 
 use crate::{
     output::{self, one_line},
+    release_view::{Phase, ReleaseView},
     releases::{self, Releases},
-    screen::{self, Live, Stream},
-    situation::{Phase, Situation},
+    ui::{self, Live, Stream},
 };
 
 /// The flags of every command that asks for a release.
@@ -45,7 +45,7 @@ impl WaitArgs {
             Some(limit) => match tokio::time::timeout(limit.get(), following).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
-                    let state = latest.map(|release| screen::summary(Situation::of(&release)));
+                    let state = latest.map(|release| ui::summary(ReleaseView::of(&release)));
                     let (Ok(state) | Err(state)) = state;
                     bail!("timed out after {limit}; the request stays in place. {state}")
                 }
@@ -75,14 +75,14 @@ async fn follow(
             return outcome.map_err(anyhow::Error::msg);
         }
         // Progress is a courtesy: without a reader for it, the outcome still counts.
-        let _ = live.draw(screen::progress);
+        let _ = live.draw(ui::progress);
     }
 }
 
 /// How the request in `written` ended, or nothing if `now` does not tell yet.
 fn outcome(written: &ClusterRelease, now: &ClusterRelease) -> Option<Result<String, String>> {
-    let situation = Situation::of(now);
-    let name = situation.name;
+    let release_view = ReleaseView::of(now);
+    let name = release_view.name;
     if now.metadata.uid != written.metadata.uid {
         return Some(Err(format!("{name} was deleted")));
     }
@@ -95,20 +95,20 @@ fn outcome(written: &ClusterRelease, now: &ClusterRelease) -> Option<Result<Stri
         return Some(Err(cause));
     }
     let failure = |what: String, type_| {
-        let mut text = one_line(&format!("{what}: {}", situation.message(type_)));
-        for advice in situation.advice() {
+        let mut text = one_line(&format!("{what}: {}", release_view.message(type_)));
+        for advice in release_view.advice() {
             let (purpose, command) = (one_line(&advice.purpose), one_line(&advice.command));
             text += &format!("\n\n{purpose}:\n  {command}");
         }
         Some(Err(text))
     };
-    let version = situation.accepted_version().unwrap_or_default();
-    match situation.phase() {
+    let version = release_view.accepted_version().unwrap_or_default();
+    match release_view.phase() {
         Phase::Ready => Some(Ok(format!("{name} is ready at {version}"))),
         Phase::Empty => Some(Ok(format!("{name} has no release"))),
         Phase::Deleting => Some(Err(format!("{name} is being deleted"))),
         Phase::Refused => {
-            let step = &situation.status.condition(RELEASE_ACCEPTED)?.reason;
+            let step = &release_view.status.condition(RELEASE_ACCEPTED)?.reason;
             failure(format!("refused at {step}"), RELEASE_ACCEPTED)
         }
         Phase::Failing => failure(format!("{version} is failing"), FAILING),
@@ -123,7 +123,7 @@ fn outcome(written: &ClusterRelease, now: &ClusterRelease) -> Option<Result<Stri
 #[cfg(test)]
 mod tests {
     use super::outcome;
-    use crate::screen::samples::*;
+    use crate::ui::samples::*;
     use serde_json::json;
 
     #[test]

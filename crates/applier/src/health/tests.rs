@@ -155,10 +155,10 @@ fn other_kinds_need_their_own_evidence() {
         ),
         ("example.com/v1", "Widget", none(), stale, "waiting"),
     ] {
-        let verdict = judge(api_version, kind, manifest, status.clone());
+        let health = judge(api_version, kind, manifest, status.clone());
         assert!(
-            verdict.starts_with(expected),
-            "{kind} with {status} is {verdict}"
+            health.starts_with(expected),
+            "{kind} with {status} is {health}"
         );
     }
 }

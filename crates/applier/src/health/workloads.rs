@@ -3,9 +3,9 @@
 use relsync_cluster::Meta;
 use serde_json::Value;
 
-use super::{Health, Status, Verdict, require};
+use super::{Health, HealthCheck, Status, require};
 
-fn all_are(state: &str, have: i64, wanted: i64) -> Verdict {
+fn all_are(state: &str, have: i64, wanted: i64) -> HealthCheck {
     require(have >= wanted, || {
         format!("{have} of {wanted} Pods are {state}")
     })
@@ -15,7 +15,7 @@ fn replicas(spec: &Value) -> i64 {
     spec["replicas"].as_i64().unwrap_or(1)
 }
 
-pub(super) fn deployment(meta: &Meta, spec: &Value, status: &Status) -> Verdict {
+pub(super) fn deployment(meta: &Meta, spec: &Value, status: &Status) -> HealthCheck {
     status.observed()?;
     let updated = status.count("updatedReplicas");
     let old = status.count("replicas") - updated;
@@ -28,7 +28,7 @@ pub(super) fn deployment(meta: &Meta, spec: &Value, status: &Status) -> Verdict 
                 replicas(spec),
             )
         });
-    if verdict_predates_our_write(meta, status) {
+    if timeout_predates_our_write(meta, status) {
         return rolled_out;
     }
     rolled_out.or_else(|waiting| status.fail_on("Progressing", "False").and(Err(waiting)))
@@ -36,7 +36,7 @@ pub(super) fn deployment(meta: &Meta, spec: &Value, status: &Status) -> Verdict 
 
 /// The controller observes a new generation before it withdraws the former rollout's timeout, which
 /// would make the rollback of a failed update look failed too.
-fn verdict_predates_our_write(meta: &Meta, status: &Status) -> bool {
+fn timeout_predates_our_write(meta: &Meta, status: &Status) -> bool {
     let judged = status
         .condition("Progressing")
         .and_then(|it| it["lastUpdateTime"].as_str());
@@ -46,7 +46,7 @@ fn verdict_predates_our_write(meta: &Meta, status: &Status) -> bool {
         .is_some_and(|(judged, written)| judged <= written)
 }
 
-pub(super) fn replica_set(spec: &Value, status: &Status) -> Verdict {
+pub(super) fn replica_set(spec: &Value, status: &Status) -> HealthCheck {
     status.observed()?;
     all_are(
         "available",
@@ -55,7 +55,7 @@ pub(super) fn replica_set(spec: &Value, status: &Status) -> Verdict {
     )
 }
 
-pub(super) fn stateful_set(spec: &Value, status: &Status) -> Verdict {
+pub(super) fn stateful_set(spec: &Value, status: &Status) -> HealthCheck {
     status.observed()?;
     let strategy = &spec["updateStrategy"];
     if strategy["type"] != "OnDelete" {
@@ -69,7 +69,7 @@ pub(super) fn stateful_set(spec: &Value, status: &Status) -> Verdict {
     all_are("ready", status.count("readyReplicas"), replicas(spec))
 }
 
-pub(super) fn daemon_set(spec: &Value, status: &Status) -> Verdict {
+pub(super) fn daemon_set(spec: &Value, status: &Status) -> HealthCheck {
     status.observed()?;
     let wanted = status.count("desiredNumberScheduled");
     if spec["updateStrategy"]["type"] != "OnDelete" {
@@ -78,7 +78,7 @@ pub(super) fn daemon_set(spec: &Value, status: &Status) -> Verdict {
     all_are("available", status.count("numberAvailable"), wanted)
 }
 
-pub(super) fn pod(spec: &Value, status: &Status) -> Verdict {
+pub(super) fn pod(spec: &Value, status: &Status) -> HealthCheck {
     status.not_stale()?;
     match status.fields["phase"].as_str() {
         Some("Succeeded") => Ok(()),

@@ -3,65 +3,65 @@
 use std::time::Duration;
 
 use relsync_api::{ObjectNote, Time};
-use relsync_cluster::{Backoff, JobEnd, Seen};
+use relsync_cluster::{Backoff, CachedMeta, JobEnd};
 use relsync_payload::ObjectId;
 use tokio::time::Instant;
 
 use super::{
     Rollout,
-    slot::{Failure, Fate, Remark},
+    object_state::{Failure, Lifecycle, ObjectIssue},
 };
 use crate::{
     ApplyEvent, Notes,
-    fight::Repairs,
-    gates::Standing,
     health::Health,
+    order::ApplyProgress,
+    reconcile::{InPlace, ReconcileError, ReconcileOutcome, ReconcileResult, Removal},
+    repair_backoff::RepairBackoff,
     state::note,
-    visit::{InPlace, Outcome, Removal, Report, Trouble},
 };
 
 const TRANSIENT: Backoff = Backoff {
-    first: Duration::from_millis(50),
-    most: Duration::from_secs(15),
+    initial: Duration::from_millis(50),
+    max: Duration::from_secs(15),
 };
 const CRD_POLL: Duration = Duration::from_millis(400);
 const LASTING: Backoff = Backoff {
-    first: Duration::from_secs(1),
-    most: Duration::from_mins(2),
+    initial: Duration::from_secs(1),
+    max: Duration::from_mins(2),
 };
-const LINGERING: Backoff = Backoff {
-    first: Duration::from_millis(500),
-    most: Duration::from_mins(1),
+const PRUNE_BLOCKED: Backoff = Backoff {
+    initial: Duration::from_millis(500),
+    max: Duration::from_mins(1),
 };
 /// No watch covers an object that is meant to be absent.
 const ABSENCE_CHECK: Backoff = Backoff {
-    first: Duration::from_mins(12),
-    most: Duration::from_mins(12),
+    initial: Duration::from_mins(12),
+    max: Duration::from_mins(12),
 };
 
 impl Rollout {
-    pub fn finish(&mut self, report: Report, now: Instant) {
+    pub fn finish(&mut self, report: ReconcileResult, now: Instant) {
         let index = report.token;
-        self.agenda.finish(index);
+        self.work_queue.finish(index);
         if let Some(seen) = &report.seen {
             self.remember_job(index, seen, now);
         }
-        let slot = &mut self.slots[index];
-        (slot.place, slot.seen) = (report.place, report.seen);
-        if let Some(place) = slot.place.as_ref().filter(|place| {
-            slot.entry.id.namespace.is_empty() && !place.address.namespace.is_empty()
+        let object_state = &mut self.object_states[index];
+        (object_state.watched, object_state.seen) = (report.watched, report.seen);
+        if let Some(watched) = object_state.watched.as_ref().filter(|watched| {
+            object_state.entry.id.namespace.is_empty() && !watched.address.namespace.is_empty()
         }) {
-            slot.entry.namespace = Some(place.address.namespace.clone());
+            object_state.entry.namespace = Some(watched.address.namespace.clone());
         }
-        let standing = match report.outcome {
+        let progress = match report.outcome {
             Ok(outcome) => self.succeed(index, outcome, now),
-            Err(trouble) => self.fail(index, trouble, now),
+            Err(error) => self.fail(index, error, now),
         };
-        if self.slots[index].errand_counts {
-            self.gates.set(index, standing);
+        if self.object_states[index].is_reached {
+            self.order.set(index, progress);
         }
-        if std::mem::take(&mut self.slots[index].has_news) {
-            self.consider_news(index, now);
+        if std::mem::take(&mut self.object_states[index].has_watch_event) {
+            self.enqueue_if_changed(index, now);
         }
     }
 
@@ -78,19 +78,23 @@ impl Rollout {
         } in failures
         {
             let id = ObjectId::new(group, kind, namespace, name);
-            let Some(slot) = self.slots.iter_mut().find(|slot| slot.entry.id == id) else {
+            let Some(object_state) = self
+                .object_states
+                .iter_mut()
+                .find(|object_state| object_state.entry.id == id)
+            else {
                 continue;
             };
             if reason == "Unhealthy" {
                 let health = Health::Failed(message.as_str().into());
-                slot.remark = Some(Box::new(Remark::Unhealthy { health, since }));
+                object_state.issue = Some(Box::new(ObjectIssue::Unhealthy { health, since }));
             } else {
-                let trouble = Trouble {
+                let error = ReconcileError {
                     message: message.clone(),
                     transient: false,
                 };
-                slot.failure = Some(Box::new(Failure {
-                    trouble,
+                object_state.failure = Some(Box::new(Failure {
+                    error,
                     count: 0,
                     since,
                     confirmed: true,
@@ -101,71 +105,76 @@ impl Rollout {
 
     /// Settles an object that needs no visit: it is unmanaged, or there is nothing to keep yet.
     pub(super) fn leave_alone(&mut self, index: usize, now: Instant) {
-        self.agenda.finish(index);
-        if self.slots[index].fate == Fate::Forgotten {
+        self.work_queue.finish(index);
+        if self.object_states[index].lifecycle == Lifecycle::Pruned {
             self.watch_for_return(index, now);
         }
-        let slot = &mut self.slots[index];
-        (slot.failure, slot.remark, slot.repairs) = (None, None, None);
-        (slot.conditions, slot.drifted) = (None, None);
-        if slot.fate == Fate::Doomed {
+        let object_state = &mut self.object_states[index];
+        (
+            object_state.failure,
+            object_state.issue,
+            object_state.repairs,
+        ) = (None, None, None);
+        (object_state.conditions, object_state.drifted) = (None, None);
+        if object_state.lifecycle == Lifecycle::Pruning {
             let message = "is not pruned while an override marks it unmanaged".to_owned();
-            slot.remark = Some(Box::new(Remark::Lingering {
+            object_state.issue = Some(Box::new(ObjectIssue::PruneBlocked {
                 reason: "Unmanaged",
                 message,
-                visits: 0,
+                requests: 0,
             }));
         }
-        self.gates.set(index, Standing::Healthy);
+        self.order.set(index, ApplyProgress::Healthy);
     }
 
-    pub(super) fn remember_job(&mut self, index: usize, seen: &Seen, now: Instant) {
+    pub(super) fn remember_job(&mut self, index: usize, seen: &CachedMeta, now: Instant) {
         if let (Some(JobEnd::Failed(why)), Some(manifest)) = (&seen.job_end, seen.applied_hash) {
-            self.slots[index].failed_job = Some(Box::new((manifest, why.clone())));
+            self.object_states[index].failed_job = Some(Box::new((manifest, why.clone())));
         }
-        let entry = &mut self.slots[index].entry;
+        let entry = &mut self.object_states[index].entry;
         if seen.job_end == Some(JobEnd::Complete) && entry.finished != seen.applied_hash {
             entry.finished = seen.applied_hash;
             self.save_by(now);
         }
     }
 
-    fn succeed(&mut self, index: usize, outcome: Outcome, now: Instant) -> Standing {
-        let slot = &mut self.slots[index];
-        (slot.failure, slot.drifted) = (None, None);
-        let earlier = slot.remark.take().map(|remark| *remark);
-        let remark = match outcome {
-            Outcome::InPlace(found) => self.in_place(index, *found, earlier, now),
+    fn succeed(&mut self, index: usize, outcome: ReconcileOutcome, now: Instant) -> ApplyProgress {
+        let object_state = &mut self.object_states[index];
+        (object_state.failure, object_state.drifted) = (None, None);
+        let earlier = object_state.issue.take().map(|issue| *issue);
+        let issue = match outcome {
+            ReconcileOutcome::InPlace(found) => self.in_place(index, *found, earlier, now),
 
-            Outcome::Untouched => None,
-            Outcome::Removed(removal) => {
-                self.forget(
+            ReconcileOutcome::Untouched => None,
+            ReconcileOutcome::Removed(removal) => {
+                self.mark_pruned(
                     index,
                     removal,
-                    earlier.is_some_and(|remark| remark.is_terminating()),
+                    earlier.is_some_and(|issue| issue.is_terminating()),
                     now,
                 );
                 None
             }
-            Outcome::Lingering { reason, message } => {
-                let visits = match earlier {
-                    Some(Remark::Lingering { visits, .. }) => visits + 1,
+            ReconcileOutcome::PruneBlocked { reason, message } => {
+                let requests = match earlier {
+                    Some(ObjectIssue::PruneBlocked { requests, .. }) => requests + 1,
                     _ => 1,
                 };
-                self.agenda.schedule(index, now + LINGERING.after(visits));
-                Some(Remark::Lingering {
+                self.work_queue
+                    .schedule(index, now + PRUNE_BLOCKED.after(requests));
+                Some(ObjectIssue::PruneBlocked {
                     reason,
                     message,
-                    visits,
+                    requests,
                 })
             }
         };
-        let is_unhealthy = matches!(remark, Some(Remark::Unhealthy { .. }));
-        self.slots[index].remark = remark.map(Box::new);
+        let is_unhealthy = matches!(issue, Some(ObjectIssue::Unhealthy { .. }));
+        self.object_states[index].issue = issue.map(Box::new);
         if is_unhealthy {
-            Standing::Applied
+            ApplyProgress::Applied
         } else {
-            Standing::Healthy
+            ApplyProgress::Healthy
         }
     }
 
@@ -173,27 +182,28 @@ impl Rollout {
         &mut self,
         index: usize,
         found: InPlace,
-        earlier: Option<Remark>,
+        earlier: Option<ObjectIssue>,
         now: Instant,
-    ) -> Option<Remark> {
-        let slot = &mut self.slots[index];
-        (slot.conditions, slot.drifted) = (found.conditions, found.drifted.map(Into::into));
+    ) -> Option<ObjectIssue> {
+        let object_state = &mut self.object_states[index];
+        (object_state.conditions, object_state.drifted) =
+            (found.conditions, found.drifted.map(Into::into));
         if let Some(cause) = found.repaired {
             self.events.push(ApplyEvent::Repaired {
-                object: slot.entry.id.clone(),
+                object: object_state.entry.id.clone(),
                 cause: cause.clone(),
             });
-            slot.repairs = Some(Box::new(Repairs::and_one(
-                slot.repairs.as_deref(),
+            object_state.repairs = Some(Box::new(RepairBackoff::and_one(
+                object_state.repairs.as_deref(),
                 cause,
                 now,
             )));
         }
-        let manifest = |applied: &Option<crate::ledger::Applied>| {
+        let manifest = |applied: &Option<crate::applier_record::Applied>| {
             applied.as_ref().map(|applied| applied.manifest)
         };
-        let moved_on = manifest(&slot.entry.applied) != manifest(&found.applied);
-        slot.entry.applied = found.applied;
+        let moved_on = manifest(&object_state.entry.applied) != manifest(&found.applied);
+        object_state.entry.applied = found.applied;
         if moved_on {
             self.save_soon(now);
         }
@@ -203,42 +213,43 @@ impl Rollout {
             .get(index)
             .is_some_and(|object| object.directives.delete)
         {
-            self.agenda.schedule(index, now + ABSENCE_CHECK.after(1));
+            self.work_queue
+                .schedule(index, now + ABSENCE_CHECK.after(1));
         }
         let since = match earlier {
-            Some(Remark::Unhealthy { since, .. }) => since,
+            Some(ObjectIssue::Unhealthy { since, .. }) => since,
             _ => now,
         };
         // The health of what an update has yet to replace is not that update's concern.
-        (found.health != Health::Healthy && self.slots[index].errand_counts).then_some(
-            Remark::Unhealthy {
+        (found.health != Health::Healthy && self.object_states[index].is_reached).then_some(
+            ObjectIssue::Unhealthy {
                 health: found.health,
                 since,
             },
         )
     }
 
-    fn forget(&mut self, index: usize, removal: Removal, was_terminating: bool, now: Instant) {
-        let slot = &mut self.slots[index];
-        (slot.fate, slot.repairs) = (Fate::Forgotten, None);
+    fn mark_pruned(&mut self, index: usize, removal: Removal, was_terminating: bool, now: Instant) {
+        let object_state = &mut self.object_states[index];
+        (object_state.lifecycle, object_state.repairs) = (Lifecycle::Pruned, None);
         let (entry, was_known_gone) = (
-            &mut slot.entry,
-            slot.seen.is_none() && matches!(removal, Removal::NotOurs),
+            &mut object_state.entry,
+            object_state.seen.is_none() && matches!(removal, Removal::NotOurs),
         );
         let earlier = entry
             .gone_since
             .filter(|_| was_known_gone && !was_terminating);
-        entry.gone_since = earlier.or_else(|| slot.seen.is_none().then(Time::now));
+        entry.gone_since = earlier.or_else(|| object_state.seen.is_none().then(Time::now));
         (entry.applied, entry.finished) = (None, None);
         let id = &entry.id;
         match removal {
             Removal::NotOurs if !was_terminating => {}
             Removal::NotOurs | Removal::Deleted => self.events.push(ApplyEvent::Pruned(id.clone())),
-            Removal::Spared(why) => {
+            Removal::Orphaned(why) => {
                 let note = note(id, "Spared", why);
                 self.events.push(ApplyEvent::LeftBehind(note.clone()));
                 self.left_behind.push(note);
-                self.left_behind.truncate(Notes::KEPT);
+                self.left_behind.truncate(Notes::MAX);
             }
         }
         if earlier.is_none() {
@@ -249,51 +260,55 @@ impl Rollout {
 
     /// Keeps the watch on a pruned object for as long as it may return, and no longer.
     fn watch_for_return(&mut self, index: usize, now: Instant) {
-        let slot = &mut self.slots[index];
-        match slot.entry.may_return_for().filter(|_| slot.place.is_some()) {
+        let object_state = &mut self.object_states[index];
+        match object_state
+            .entry
+            .may_return_for()
+            .filter(|_| object_state.watched.is_some())
+        {
             Some(left) => self
-                .agenda
+                .work_queue
                 .schedule(index, now + left + Duration::from_secs(1)),
-            None => slot.place = None,
+            None => object_state.watched = None,
         }
     }
 
-    fn fail(&mut self, index: usize, trouble: Trouble, now: Instant) -> Standing {
-        let slot = &mut self.slots[index];
-        let earlier = slot.failure.take();
+    fn fail(&mut self, index: usize, error: ReconcileError, now: Instant) -> ApplyProgress {
+        let object_state = &mut self.object_states[index];
+        let earlier = object_state.failure.take();
         if earlier
             .as_ref()
-            .is_none_or(|earlier| earlier.trouble != trouble)
+            .is_none_or(|earlier| earlier.error != error)
         {
-            tracing::info!(object = %slot.entry.id, cause = trouble.message, "will retry");
+            tracing::info!(object = %object_state.entry.id, cause = error.message, "will retry");
         }
         let (count, since) = earlier.map_or((1, now), |earlier| (earlier.count + 1, earlier.since));
-        let (backoff, patience) = match trouble.transient {
+        let (backoff, grace) = match error.transient {
             true => (TRANSIENT, Duration::from_secs(8)),
             false => (LASTING, Duration::from_secs(2)),
         };
         let brings_its_crd = self.release.brings_crd_of(index);
         let mut pause = backoff.after(count);
-        if trouble.transient && brings_its_crd && slot.entry.applied.is_none() {
+        if error.transient && brings_its_crd && object_state.entry.applied.is_none() {
             // A busy server takes seconds to establish a CRD. Doubling would oversleep by as much.
             pause = pause.min(CRD_POLL.max((now - since) / 8));
         }
-        slot.failure = Some(Box::new(Failure {
-            trouble,
+        object_state.failure = Some(Box::new(Failure {
+            error,
             count,
             since,
-            confirmed: now >= since + patience,
+            confirmed: now >= since + grace,
         }));
-        self.agenda.schedule(index, now + pause);
-        Standing::Refused
+        self.work_queue.schedule(index, now + pause);
+        ApplyProgress::ApplyFailed
     }
 }
 
-impl Remark {
+impl ObjectIssue {
     fn is_terminating(&self) -> bool {
         matches!(
             self,
-            Self::Lingering {
+            Self::PruneBlocked {
                 reason: "Terminating",
                 ..
             }

@@ -3,17 +3,17 @@
 use std::{cmp::Reverse, time::Duration};
 
 use relsync_api::Time;
-use relsync_cluster::Lane;
+use relsync_cluster::Priority;
 use tokio::time::Instant;
 
-use super::{Rollout, slot::Fate};
+use super::{Rollout, object_state::Lifecycle};
 use crate::{
     ApplyEvent,
-    ledger::{self, Entry, Suspension},
+    applier_record::{self, InventoryEntry, Suspension},
 };
 
 /// How long pruning waits for finalizers before it goes on to the next wave.
-const WAVE_PATIENCE: Duration = Duration::from_secs(30);
+const FINALIZER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) enum Phase {
     /// It has not begun: it was only just accepted, or is suspended.
@@ -21,10 +21,10 @@ pub(super) enum Phase {
     /// Its history entry and inventory are being saved. Nothing is created before they are.
     Recording,
     /// Dropped admission policies and webhooks go, since they might refuse what comes next.
-    Clearing(Wave),
+    Clearing(PruneBatch),
     Applying,
     /// Dropped objects go, in reverse order.
-    Pruning(Wave),
+    Pruning(PruneBatch),
     /// Its completion is being saved.
     Completing,
     /// Only upkeep remains.
@@ -32,7 +32,7 @@ pub(super) enum Phase {
 }
 
 /// Objects that are pruned together.
-pub(super) struct Wave {
+pub(super) struct PruneBatch {
     unsettled: Vec<usize>,
     until: Instant,
 }
@@ -40,13 +40,13 @@ pub(super) struct Wave {
 impl Phase {
     pub fn wake_at(&self) -> Option<Instant> {
         match self {
-            Self::Clearing(wave) | Self::Pruning(wave) => Some(wave.until),
+            Self::Clearing(batch) | Self::Pruning(batch) => Some(batch.until),
             _ => None,
         }
     }
 }
 
-fn guards_admission(entry: &Entry) -> bool {
+fn guards_admission(entry: &InventoryEntry) -> bool {
     &*entry.id.group == "admissionregistration.k8s.io"
 }
 
@@ -55,7 +55,7 @@ impl Rollout {
         let revision = self
             .accepted
             .as_ref()
-            .map(|accepted| accepted.verdict().revision);
+            .map(|accepted| accepted.info().revision);
         history
             .first()
             .is_some_and(|newest| Some(newest.revision) == revision)
@@ -64,9 +64,9 @@ impl Rollout {
     /// Picks up where an earlier process left off.
     pub(super) fn resume_phase(&mut self) {
         if self.is_newest(&self.history) && self.history[0].is_completed() {
-            self.gates.open_all();
+            self.order.open_all();
             self.phase = Phase::Completed;
-            self.doom(|_| true, Instant::now());
+            self.start_pruning(|_| true, Instant::now());
         }
     }
 
@@ -87,7 +87,7 @@ impl Rollout {
                     .filter(|_| !self.is_newest(&self.history))
                 {
                     self.events.push(ApplyEvent::Started(version()));
-                    ledger::begin(&mut self.history, accepted, Time::now());
+                    applier_record::begin(&mut self.history, accepted, Time::now());
                     self.left_behind.clear();
                 }
                 if self.saved_history != self.history {
@@ -96,29 +96,31 @@ impl Rollout {
                 Some(Phase::Recording)
             }
             Phase::Recording => (self.saved_history == self.history).then(|| {
-                Phase::Clearing(self.doom(|entry| guards_admission(entry) && entry.prune, now))
+                Phase::Clearing(
+                    self.start_pruning(|entry| guards_admission(entry) && entry.prune, now),
+                )
             }),
-            Phase::Clearing(wave) | Phase::Pruning(wave) => {
-                while wave
+            Phase::Clearing(batch) | Phase::Pruning(batch) => {
+                while batch
                     .unsettled
-                    .pop_if(|index| self.slots[*index].is_pruning_settled())
+                    .pop_if(|index| self.object_states[*index].is_pruning_settled())
                     .is_some()
                 {}
-                if !wave.unsettled.is_empty() && now < wave.until {
+                if !batch.unsettled.is_empty() && now < batch.until {
                     return None;
                 }
                 Some(match self.phase {
                     Phase::Clearing(_) => self.begin_applying(),
-                    _ => self.next_wave(now),
+                    _ => self.next_prune_batch(now),
                 })
             }
             Phase::Applying => {
-                for index in self.gates.advance() {
-                    self.agenda.push(index, Lane::Bulk);
+                for index in self.order.advance() {
+                    self.work_queue.push(index, Priority::Bulk);
                 }
-                self.gates.is_all_healthy().then(|| {
+                self.order.is_all_healthy().then(|| {
                     self.note_wanted();
-                    self.next_wave(now)
+                    self.next_prune_batch(now)
                 })
             }
             Phase::Completing if self.saved_history == self.history => {
@@ -127,10 +129,10 @@ impl Rollout {
                         .is_some()
                         .then(|| ApplyEvent::Completed(version())),
                 );
-                self.slots
+                self.object_states
                     .iter_mut()
-                    .for_each(|slot| slot.earlier = Vec::new());
-                self.doom(|_| true, now);
+                    .for_each(|object_state| object_state.earlier = Vec::new());
+                self.start_pruning(|_| true, now);
                 Some(Phase::Completed)
             }
             Phase::Completing | Phase::Completed => None,
@@ -140,54 +142,68 @@ impl Rollout {
     fn begin_applying(&mut self) -> Phase {
         let objects = self.release.objects.iter().enumerate();
         for (index, _) in objects.filter(|(_, object)| object.directives.early) {
-            self.agenda.push(index, Lane::Bulk);
+            self.work_queue.push(index, Priority::Bulk);
         }
         Phase::Applying
     }
 
     /// Prunes the dropped objects that were applied last. Old versioned config outlasts the rollout.
-    fn next_wave(&mut self, now: Instant) -> Phase {
-        let order =
-            |entry: &Entry| (!entry.versioned).then_some(Reverse((entry.level, entry.step)));
-        let dropped = self.slots[self.dropped()]
+    fn next_prune_batch(&mut self, now: Instant) -> Phase {
+        let order = |entry: &InventoryEntry| {
+            (!entry.versioned).then_some(Reverse((entry.level, entry.step)))
+        };
+        let obsolete = self.object_states[self.obsolete()]
             .iter()
-            .filter(|slot| slot.fate == Fate::Dropped);
-        if let Some(last) = dropped.filter_map(|slot| order(&slot.entry)).min() {
-            return Phase::Pruning(self.doom(|entry| order(entry) == Some(last), now));
+            .filter(|object_state| object_state.lifecycle == Lifecycle::Obsolete);
+        if let Some(last) = obsolete
+            .filter_map(|object_state| order(&object_state.entry))
+            .min()
+        {
+            return Phase::Pruning(self.start_pruning(|entry| order(entry) == Some(last), now));
         }
         if self.accepted.is_some() {
-            ledger::complete(&mut self.history, Time::now());
+            applier_record::complete(&mut self.history, Time::now());
             self.save_by(now);
         }
         Phase::Completing
     }
 
-    fn doom(&mut self, chosen: impl Fn(&Entry) -> bool, now: Instant) -> Wave {
+    fn start_pruning(
+        &mut self,
+        chosen: impl Fn(&InventoryEntry) -> bool,
+        now: Instant,
+    ) -> PruneBatch {
         let is_chosen = |index: &usize| {
-            self.slots[*index].fate == Fate::Dropped && chosen(&self.slots[*index].entry)
+            self.object_states[*index].lifecycle == Lifecycle::Obsolete
+                && chosen(&self.object_states[*index].entry)
         };
-        let unsettled: Vec<_> = self.dropped().filter(is_chosen).collect();
+        let unsettled: Vec<_> = self.obsolete().filter(is_chosen).collect();
         for &index in &unsettled {
-            let slot = &mut self.slots[index];
-            (slot.fate, slot.failure, slot.remark, slot.drifted) = (Fate::Doomed, None, None, None);
+            let object_state = &mut self.object_states[index];
+            (
+                object_state.lifecycle,
+                object_state.failure,
+                object_state.issue,
+                object_state.drifted,
+            ) = (Lifecycle::Pruning, None, None, None);
             // Once a rollout has completed, every process knows that what it dropped is to go.
-            if !std::mem::replace(&mut slot.entry.doomed, true)
+            if !std::mem::replace(&mut object_state.entry.pruning, true)
                 && !matches!(self.phase, Phase::Completing | Phase::Completed)
             {
                 self.save_by(now);
             }
-            self.agenda.push(index, Lane::Bulk);
+            self.work_queue.push(index, Priority::Bulk);
         }
-        Wave {
+        PruneBatch {
             unsettled,
-            until: now + WAVE_PATIENCE,
+            until: now + FINALIZER_TIMEOUT,
         }
     }
 
     /// When the rollout passes its progress deadline, if it is under way.
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        if self.steering.suspend
-            || self.steering.teardown
+        if self.policy.suspend
+            || self.policy.teardown
             || !matches!(self.phase, Phase::Clearing(_) | Phase::Applying)
         {
             return None;
@@ -198,14 +214,14 @@ impl Rollout {
             _ => started,
         };
         // Those times are stored in whole seconds, rounded down.
-        let allowed = self.steering.rollout.progress_deadline.get() + Duration::from_secs(1);
+        let allowed = self.policy.rollout.progress_deadline.get() + Duration::from_secs(1);
         Some(now + allowed.saturating_sub(from.elapsed()))
     }
 
     pub(super) fn note_suspension(&mut self, now: Instant) {
         let suspension = match self.suspension {
             _ if matches!(self.phase, Phase::Completed) => return,
-            _ if self.steering.suspend => Some(Suspension::Ongoing),
+            _ if self.policy.suspend => Some(Suspension::Ongoing),
             Some(Suspension::Ongoing) => Some(Suspension::Ended(Time::now())),
             unchanged => unchanged,
         };

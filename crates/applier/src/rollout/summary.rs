@@ -7,12 +7,12 @@ use tokio::time::Instant;
 
 use super::{
     Phase, Rollout,
-    slot::{Fate, Remark, Slot},
+    object_state::{Lifecycle, ObjectIssue, ObjectState},
 };
 use crate::{
     ApplyState, ComponentReport, Notes,
-    gates::{Component, Standing},
     health::Health,
+    order::{ApplyProgress, Component},
     state::note,
 };
 
@@ -26,11 +26,11 @@ impl Rollout {
     pub fn summary(&self, now: Instant) -> (ApplyState, Option<Instant>) {
         let deadline = self.deadline(now);
         let mut state = ApplyState {
-            steering: self.steering.clone(),
+            policy: self.policy.clone(),
             revision: self
                 .accepted
                 .as_ref()
-                .map(|accepted| accepted.verdict().revision),
+                .map(|accepted| accepted.info().revision),
             history: self.saved_history.clone(),
             left_behind: Notes {
                 first: self.left_behind.clone(),
@@ -43,65 +43,75 @@ impl Rollout {
             self.release
                 .objects
                 .iter()
-                .zip(&self.slots)
-                .any(|(object, slot)| {
-                    slot.conditions.is_none()
-                        && slot.entry.applied.is_some()
-                        && slot.place.is_none()
+                .zip(&self.object_states)
+                .any(|(object, object_state)| {
+                    object_state.conditions.is_none()
+                        && object_state.entry.applied.is_some()
+                        && object_state.watched.is_none()
                         && object.is_component()
-                        && !self.steering.is_unmanaged(&object.id)
+                        && !self.policy.is_unmanaged(&object.id)
                 });
         state.progress = self.progress(&mut state.waiting);
-        let slots = self
-            .slots
+        let object_states = self
+            .object_states
             .iter()
-            .filter(|slot| slot.fate != Fate::Forgotten);
-        let changes = slots.flat_map(|slot| self.describe(slot, &mut state, now));
+            .filter(|object_state| object_state.lifecycle != Lifecycle::Pruned);
+        let changes =
+            object_states.flat_map(|object_state| self.describe(object_state, &mut state, now));
         let next_change = changes
             .chain([deadline])
             .flatten()
             .filter(|at| *at > now)
             .min();
-        let is_left = |slot: &Slot| {
-            slot.fate == Fate::Forgotten || self.steering.is_unmanaged(&slot.entry.id)
+        let is_left = |object_state: &ObjectState| {
+            object_state.lifecycle == Lifecycle::Pruned
+                || self.policy.is_unmanaged(&object_state.entry.id)
         };
-        state.torn_down = self.steering.teardown && self.slots.iter().all(is_left);
+        state.torn_down = self.policy.teardown && self.object_states.iter().all(is_left);
         (state, next_change)
     }
 
-    /// Adds what there is to say of `slot`, and returns the times at which that may change.
-    fn describe(&self, slot: &Slot, state: &mut ApplyState, now: Instant) -> [Option<Instant>; 2] {
-        let id = &slot.entry.id;
+    /// Adds what there is to say of `object_state`, and returns the times at which that may change.
+    fn describe(
+        &self,
+        object_state: &ObjectState,
+        state: &mut ApplyState,
+        now: Instant,
+    ) -> [Option<Instant>; 2] {
+        let id = &object_state.entry.id;
         let mut failing_at = None;
         match (
-            slot.failure.as_deref().filter(|failure| failure.confirmed),
-            slot.remark.as_deref(),
+            object_state
+                .failure
+                .as_deref()
+                .filter(|failure| failure.confirmed),
+            object_state.issue.as_deref(),
         ) {
             (Some(failure), _) => {
-                let reason = if slot.fate == Fate::Doomed {
+                let reason = if object_state.lifecycle == Lifecycle::Pruning {
                     "PruneFailed"
                 } else {
                     "ApplyFailed"
                 };
                 state
                     .failures
-                    .add_failure(id, reason, &failure.trouble.message);
+                    .add_failure(id, reason, &failure.error.message);
             }
             (
                 _,
-                Some(Remark::Unhealthy {
+                Some(ObjectIssue::Unhealthy {
                     health: Health::Failed(why),
                     ..
                 }),
             ) => state.failures.add_failure(id, "Unhealthy", why),
             (
                 _,
-                Some(Remark::Unhealthy {
+                Some(ObjectIssue::Unhealthy {
                     health: Health::Waiting(why),
                     since,
                 }),
             ) => {
-                let grace = RECOVERY.min(self.steering.rollout.progress_deadline.get());
+                let grace = RECOVERY.min(self.policy.rollout.progress_deadline.get());
                 failing_at = matches!(self.phase, Phase::Completed).then_some(*since + grace);
                 if failing_at.is_some_and(|at| at <= now) {
                     state.failures.add_failure(id, "Unhealthy", why);
@@ -110,52 +120,55 @@ impl Rollout {
 
             (
                 _,
-                Some(Remark::Lingering {
+                Some(ObjectIssue::PruneBlocked {
                     reason, message, ..
                 }),
             ) => {
                 state.left_behind.add(id, reason, message);
                 if *reason == "Terminating"
-                    && (self.steering.teardown || !matches!(self.phase, Phase::Completed))
+                    && (self.policy.teardown || !matches!(self.phase, Phase::Completed))
                 {
                     state.waiting.add(id, reason, message);
                 }
             }
             _ => {}
         }
-        if let Some(cause) = &slot.drifted {
+        if let Some(cause) = &object_state.drifted {
             state.drifted.add(id, "Drifted", cause);
         }
-        let fight = slot
+        let repair_backoff = object_state
             .repairs
             .as_deref()
-            .filter(|repairs| repairs.is_fight(now));
-        if let Some(fight) = fight {
+            .filter(|repairs| repairs.is_conflict(now));
+        if let Some(repair_backoff) = repair_backoff {
             let advice = "repairs are slowing down; stop that controller, or add an override with ignoreFields";
             state.contested.add(
                 id,
                 "Contested",
-                &format!("{} again and again, so {advice}", fight.cause),
+                &format!("{} again and again, so {advice}", repair_backoff.cause),
             );
         }
-        if let Some(conditions) = slot
+        if let Some(conditions) = object_state
             .conditions
             .clone()
-            .filter(|_| slot.fate == Fate::Wanted)
+            .filter(|_| object_state.lifecycle == Lifecycle::Desired)
         {
             state.components.push(ComponentReport {
                 name: id.name.clone(),
                 conditions,
             });
         }
-        [failing_at, fight.map(|fight| fight.forgotten_at())]
+        [
+            failing_at,
+            repair_backoff.map(|repair_backoff| repair_backoff.resets_at()),
+        ]
     }
 
     fn progress(&self, waiting: &mut Notes) -> Progress {
         let count = |n: usize| u32::try_from(n).unwrap_or(u32::MAX);
         let completed = matches!(self.phase, Phase::Completed);
         let mut progress = Progress::default();
-        for component in self.gates.components() {
+        for component in self.order.components() {
             let (place, total) = (
                 &self.release.objects[component.objects.start].place,
                 component.objects.len(),
@@ -163,7 +176,7 @@ impl Rollout {
             let done = if completed { total } else { component.done };
             let mut waiting_for = Vec::new();
             for (index, reason, message) in self.waits(component).filter(|_| !completed) {
-                let id = &self.slots[index].entry.id;
+                let id = &self.object_states[index].entry.id;
                 waiting.add(id, reason, &message);
                 if waiting_for.len() < WAITS_SHOWN {
                     waiting_for.push(note(id, reason, &message));
@@ -192,27 +205,25 @@ impl Rollout {
         component: &Component,
     ) -> impl Iterator<Item = (usize, &'static str, std::borrow::Cow<'_, str>)> {
         component.objects.clone().filter_map(|index| {
-            let slot = &self.slots[index];
+            let object_state = &self.object_states[index];
             match (
-                self.gates.standing(index),
-                &slot.failure,
-                slot.remark.as_deref(),
+                self.order.progress(index),
+                &object_state.failure,
+                object_state.issue.as_deref(),
             ) {
-                (Standing::Refused, Some(failure), _) => Some((
-                    index,
-                    "ApplyFailed",
-                    failure.trouble.message.as_str().into(),
-                )),
+                (ApplyProgress::ApplyFailed, Some(failure), _) => {
+                    Some((index, "ApplyFailed", failure.error.message.as_str().into()))
+                }
                 (
-                    Standing::Applied,
+                    ApplyProgress::Applied,
                     _,
-                    Some(Remark::Unhealthy {
+                    Some(ObjectIssue::Unhealthy {
                         health: Health::Waiting(why) | Health::Failed(why),
                         ..
                     }),
                 ) => Some((index, "Unhealthy", (&**why).into())),
-                (Standing::Pending, ..) => {
-                    let awaited = &self.slots[self.gates.awaited_by(index)?].entry.id;
+                (ApplyProgress::Pending, ..) => {
+                    let awaited = &self.object_states[self.order.awaited_by(index)?].entry.id;
                     Some((index, "Blocked", format!("waits for {awaited}").into()))
                 }
                 _ => None,

@@ -4,10 +4,10 @@ use proptest::{prelude::*, sample::Index};
 
 use super::*;
 use crate::{
+    applier_record::InventoryEntry,
     health::Health,
-    ledger::Entry,
+    reconcile::{InPlace, ReconcileError, ReconcileOutcome, ReconcileResult, Removal},
     testing::release,
-    visit::{InPlace, Outcome, Removal, Report, Trouble},
 };
 
 fn files() -> impl Strategy<Value = Vec<String>> {
@@ -20,8 +20,8 @@ fn files() -> impl Strategy<Value = Vec<String>> {
     prop::collection::btree_set((1..4u8, 0..2u8, 0..3u8), 1..12).prop_map(names)
 }
 
-fn in_place(health: Health) -> Outcome {
-    Outcome::InPlace(Box::new(InPlace {
+fn in_place(health: Health) -> ReconcileOutcome {
+    ReconcileOutcome::InPlace(Box::new(InPlace {
         applied: None,
         health,
         repaired: None,
@@ -38,54 +38,54 @@ proptest! {
         choices in prop::collection::vec((any::<Index>(), prop::bool::weighted(0.2)), 0..100),
     ) {
         let (old, new) = (release("1.0.0", &old), release("1.1.0", &new));
-        let inventory = old.objects.iter().map(Entry::new).collect();
+        let inventory = old.objects.iter().map(InventoryEntry::new).collect();
         let mut rollout = Rollout::new(Start {
             accepted: None,
             release: new.clone(),
             earlier: vec![old.clone()],
-            ledger: Ledger { inventory, ..Ledger::default() },
+            applier_record: ApplierRecord { inventory, ..ApplierRecord::default() },
             saved_history: Vec::new(),
-            steering: Arc::default(),
+            policy: Arc::default(),
         });
         let ids = |release: &Release| release.objects.iter().map(|o| o.id.clone()).collect::<BTreeSet<_>>();
         let mut unpruned = &ids(&old) - &ids(&new);
         let (mut unapplied, mut under_way) = (ids(&new), Vec::new());
         let (mut choices, mut now) = (choices.into_iter(), Instant::now());
         loop {
-            for visit in rollout.visits(now) {
-                if matches!(visit.errand, Errand::Remove) {
-                    prop_assert!(unapplied.is_empty() && unpruned.contains(&visit.entry.id));
+            for request in rollout.requests(now) {
+                if matches!(request.intent, Intent::Prune) {
+                    prop_assert!(unapplied.is_empty() && unpruned.contains(&request.entry.id));
                     // Only a deletion that keeps failing is left for later.
-                    let later = rollout.slots.iter().filter(|slot| slot.entry.level > visit.entry.level);
-                    prop_assert!(later.filter(|slot| unpruned.contains(&slot.entry.id)).all(|slot| slot.failure.is_some()));
+                    let later = rollout.object_states.iter().filter(|object_state| object_state.entry.level > request.entry.level);
+                    prop_assert!(later.filter(|object_state| unpruned.contains(&object_state.entry.id)).all(|object_state| object_state.failure.is_some()));
                 }
-                under_way.push(visit);
+                under_way.push(request);
             }
-            let recorded: BTreeSet<_> = rollout.ledger().inventory.into_iter()
+            let recorded: BTreeSet<_> = rollout.applier_record().inventory.into_iter()
                 .filter(|entry| entry.gone_since.is_none()).map(|entry| entry.id).collect();
             prop_assert_eq!(recorded, &ids(&new) | &unpruned);
             if under_way.is_empty() {
-                match rollout.agenda.next_due() {
+                match rollout.work_queue.next_due() {
                     Some(due) => now = due,
                     None => break,
                 }
                 continue;
             }
             let (pick, fails) = choices.next().map_or((0, false), |(pick, fails)| (pick.index(under_way.len()), fails));
-            let visit = under_way.swap_remove(pick);
-            let outcome = match visit.errand {
-                _ if fails => Err(Trouble { message: "no".into(), transient: true }),
-                Errand::Keep(_) => Ok(in_place(Health::Healthy)),
-                Errand::Apply(_) => {
-                    unapplied.remove(&visit.entry.id);
+            let request = under_way.swap_remove(pick);
+            let outcome = match request.intent {
+                _ if fails => Err(ReconcileError { message: "no".into(), transient: true }),
+                Intent::HoldPrevious(_) => Ok(in_place(Health::Healthy)),
+                Intent::Apply(_) => {
+                    unapplied.remove(&request.entry.id);
                     Ok(in_place(Health::Healthy))
                 }
-                Errand::Remove => {
-                    unpruned.remove(&visit.entry.id);
-                    Ok(Outcome::Removed(Removal::Deleted))
+                Intent::Prune => {
+                    unpruned.remove(&request.entry.id);
+                    Ok(ReconcileOutcome::Removed(Removal::Deleted))
                 }
             };
-            rollout.finish(Report { token: visit.token, place: None, seen: None, outcome }, now);
+            rollout.finish(ReconcileResult { token: request.token, watched: None, seen: None, outcome }, now);
         }
         prop_assert!(unapplied.is_empty() && unpruned.is_empty());
     }

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Cluster, lanes::take_turn};
+use super::{Cluster, priority::with_permit_from};
 use crate::{ApiError, Live};
 
 /// Longer than the slowest admission webhook may take, so that its own error is what we report.
@@ -77,7 +77,7 @@ impl Cluster {
         // Boxed, or each resting worker would carry this future's size several times over.
         let start = || Box::pin(self.call_now(&call));
         match self.is_queued {
-            true => take_turn(&self.shared.lanes.queued, start).await,
+            true => with_permit_from(&self.shared.priority.queued, start).await,
             false => start().await,
         }
     }

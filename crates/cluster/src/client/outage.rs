@@ -32,7 +32,7 @@ impl Cluster {
     pub(super) fn note_answer<T>(&self, result: &Result<T, ApiError>) {
         self.shared.unanswered.send_if_modified(|unanswered| {
             let before = unanswered.take();
-            if let Err(error @ (ApiError::Unreachable(_) | ApiError::Refused { code: 401, .. })) =
+            if let Err(error @ (ApiError::Unreachable(_) | ApiError::Status { code: 401, .. })) =
                 result
             {
                 *unanswered = Some((

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
 use super::{PART_LABEL, STORE_LABEL, Store, StoreError};
-use crate::Address;
+use crate::ObjectRef;
 
 /// A Secret holds 1 MiB. Staying well below also keeps each request small.
 pub(super) const CHUNK_BYTES: usize = 768 * 1024;
@@ -49,7 +49,7 @@ pub(super) fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Result<T, String> {
 }
 
 impl Store {
-    fn chunk_address(&self, part: &str, blob: &BlobRef, index: usize) -> Address {
+    fn chunk_address(&self, part: &str, blob: &BlobRef, index: usize) -> ObjectRef {
         self.address(&format!("{part}.{:.16}.{index}", blob.sha256))
     }
 
@@ -68,7 +68,7 @@ impl Store {
             let mut secret = self.secret(&address, part, "chunk", chunk);
             secret["immutable"] = true.into();
             // A full quota refuses a create before the server looks for a namesake.
-            let refusal = match self.cluster.create(&address, &secret).await {
+            let rejection = match self.cluster.create(&address, &secret).await {
                 Ok(_) => continue,
                 Err(error) if error.is_transient() && error.code() != Some(409) => {
                     return Err(error.into());
@@ -86,8 +86,8 @@ impl Store {
                     continue;
                 }
                 Some(live) => self.cluster.delete(&address, &live.meta).await?,
-                None if refusal.code() == Some(409) => {}
-                None => return Err(refusal.into()),
+                None if rejection.code() == Some(409) => {}
+                None => return Err(rejection.into()),
             }
             self.cluster.create(&address, &secret).await?;
         }

@@ -11,23 +11,25 @@ use crate::off_thread;
 
 const RELEASE_PART: &str = "release";
 /// How many abandoned rollouts stay stored, to repair what they wrote until a later one gets there.
-const PARTIAL_KEPT: usize = 3;
+const MAX_PARTIAL: usize = 3;
 
 /// What the loader remembers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoaderRecord {
     /// The accepted release, then earlier ones that repairs or a rollback may need.
-    releases: Vec<Acceptance>,
+    releases: Vec<StoredRelease>,
     /// The digest that the requested tag is pinned to.
     pub pin: Option<Pin>,
     /// Why the candidate was last refused.
-    pub refusal: Option<Refusal>,
+    #[serde(rename = "refusal")]
+    pub rejection: Option<Rejection>,
     /// The request that was rolled back automatically.
     pub rolled_back: Option<RolledBack>,
-    /// The revision whose [`Verdict::overtakes`] has lapsed, because the spec has caught up with it.
+    /// The revision whose [`AcceptanceInfo::supersedes_request`] has lapsed, because the spec has caught up with it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub caught_up: Option<u64>,
+    #[serde(rename = "caughtUp")]
+    pub supersession_ended: Option<u64>,
 }
 
 /// A tag, and what it stood for.
@@ -42,7 +44,7 @@ pub struct Pin {
 /// A failed attempt to load a candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Refusal {
+pub struct Rejection {
     /// Identifies the request that was refused.
     pub request: ContentHash,
     /// The step that failed.
@@ -52,7 +54,8 @@ pub struct Refusal {
     /// What is known of the candidate.
     pub candidate: Candidate,
     /// When this request was first refused.
-    pub refused_since: Time,
+    #[serde(rename = "refusedSince")]
+    pub rejected_since: Time,
     /// Since when one request or another has not been accepted.
     pub unaccepted_since: Time,
 }
@@ -70,7 +73,7 @@ pub struct RolledBack {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[allow(missing_docs, reason = "the fields are those of ClusterReleaseSpec")]
-pub struct Shaping {
+pub struct RenderSettings {
     pub default_namespace: String,
     pub profile: Option<String>,
     pub capabilities: Option<Vec<String>>,
@@ -81,14 +84,14 @@ pub struct Shaping {
     pub rendering: Option<OpenShiftSettings>,
 }
 
-impl Shaping {
+impl RenderSettings {
     /// Equal for equal settings.
     pub fn id(&self) -> ContentHash {
         ContentHash::of(&serde_json::to_vec(self).unwrap_or_default())
     }
 }
 
-impl From<&ClusterReleaseSpec> for Shaping {
+impl From<&ClusterReleaseSpec> for RenderSettings {
     fn from(spec: &ClusterReleaseSpec) -> Self {
         Self {
             default_namespace: spec.default_namespace.clone(),
@@ -104,7 +107,7 @@ impl From<&ClusterReleaseSpec> for Shaping {
 /// On what grounds a release is accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Verdict {
+pub struct AcceptanceInfo {
     /// Counts acceptances.
     pub revision: u64,
     /// The payload, by digest.
@@ -114,10 +117,12 @@ pub struct Verdict {
     /// What was waived or forced.
     pub accepted_risks: Option<String>,
     /// The settings that shaped its objects.
-    pub shaping: Shaping,
+    #[serde(rename = "shaping")]
+    pub render_settings: RenderSettings,
     /// Identifies a request that automatic updates have gone past, and that so counts as met.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub overtakes: Option<ContentHash>,
+    #[serde(rename = "overtakes")]
+    pub supersedes_request: Option<ContentHash>,
 }
 
 /// Someone whose signature of a release was found good.
@@ -131,19 +136,20 @@ pub struct Signer {
 
 /// A stored release, less its objects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Acceptance {
+pub struct StoredRelease {
     /// Its version.
     pub version: semver::Version,
     /// Why it was accepted.
-    pub verdict: Verdict,
+    #[serde(rename = "verdict")]
+    pub info: AcceptanceInfo,
     objects: BlobRef,
 }
 
 /// A release that is in the store as the accepted one. Nothing else can be applied.
 #[derive(Debug)]
 pub struct AcceptedRelease {
-    acceptance: Acceptance,
-    earlier: Vec<Acceptance>,
+    acceptance: StoredRelease,
+    earlier: Vec<StoredRelease>,
     release: Arc<Release>,
 }
 
@@ -154,8 +160,8 @@ impl AcceptedRelease {
     }
 
     /// Why it was accepted.
-    pub fn verdict(&self) -> &Verdict {
-        &self.acceptance.verdict
+    pub fn info(&self) -> &AcceptanceInfo {
+        &self.acceptance.info
     }
 
     /// Its objects.
@@ -164,19 +170,19 @@ impl AcceptedRelease {
     }
 
     /// The stored releases that were accepted before it, newest first.
-    pub fn earlier(&self) -> &[Acceptance] {
+    pub fn earlier(&self) -> &[StoredRelease] {
         &self.earlier
     }
 }
 
 impl LoaderRecord {
     /// The accepted release, if there is one.
-    pub fn accepted(&self) -> Option<&Acceptance> {
+    pub fn accepted(&self) -> Option<&StoredRelease> {
         self.releases.first()
     }
 
     /// The stored releases, newest first.
-    pub fn stored(&self) -> &[Acceptance] {
+    pub fn stored(&self) -> &[StoredRelease] {
         &self.releases
     }
 
@@ -197,16 +203,16 @@ impl LoaderRecord {
     /// Keeps the rollouts since the last completed one, that one, and the payload that completed before it.
     fn trim(&mut self, history: &[HistoryEntry]) {
         let (mut partial, mut completed) = (0, Vec::new());
-        self.releases.retain(|Acceptance { verdict, .. }| {
+        self.releases.retain(|StoredRelease { info, .. }| {
             if !history
                 .iter()
-                .any(|entry| entry.revision == verdict.revision && entry.is_completed())
+                .any(|entry| entry.revision == info.revision && entry.is_completed())
             {
                 partial += 1;
-                return completed.is_empty() && partial <= PARTIAL_KEPT;
+                return completed.is_empty() && partial <= MAX_PARTIAL;
             }
-            let wanted = completed.len() < 2 && !completed.contains(&verdict.image);
-            completed.push(verdict.image.clone());
+            let wanted = completed.len() < 2 && !completed.contains(&info.image);
+            completed.push(info.image.clone());
             completed.dedup();
             wanted
         });
@@ -215,7 +221,7 @@ impl LoaderRecord {
 
 impl Store {
     /// The objects of a stored release.
-    pub async fn objects(&self, acceptance: &Acceptance) -> Result<Arc<Release>, StoreError> {
+    pub async fn objects(&self, acceptance: &StoredRelease) -> Result<Arc<Release>, StoreError> {
         let packed = self.read_blob(RELEASE_PART, &acceptance.objects).await?;
         let secret = self.address(RELEASE_PART).name.to_string();
         off_thread(move || blob::unpack(&packed))
@@ -242,7 +248,7 @@ impl Record<LoaderRecord> {
         &mut self,
         record: &mut LoaderRecord,
         release: Arc<Release>,
-        verdict: Verdict,
+        info: AcceptanceInfo,
         history: &[HistoryEntry],
     ) -> Result<Arc<AcceptedRelease>, StoreError> {
         let packing = release.clone();
@@ -253,16 +259,16 @@ impl Record<LoaderRecord> {
             self.store.sweep(RELEASE_PART, &record.blobs()).await;
         }
         let objects = objects?;
-        let is_first = verdict.revision == 1;
-        let acceptance = Acceptance {
+        let is_first = info.revision == 1;
+        let acceptance = StoredRelease {
             version: release.info.version.clone(),
-            verdict,
+            info,
             objects,
         };
 
         let mut next = record.clone();
         next.releases
-            .retain(|earlier| earlier.verdict.revision < acceptance.verdict.revision);
+            .retain(|earlier| earlier.info.revision < acceptance.info.revision);
         next.trim(history);
         let earlier = next.releases.clone();
         next.releases.insert(0, acceptance.clone());

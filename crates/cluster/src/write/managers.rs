@@ -22,7 +22,7 @@ const INSTALLERS: [&str; 10] = [
 ];
 
 /// `meta`'s managedFields with every former installer's fields made ours, if there are any.
-pub(super) fn take_over(object: &Object, meta: &Meta) -> Option<Vec<ManagedFields>> {
+pub(super) fn adopt_field_managers(object: &Object, meta: &Meta) -> Option<Vec<ManagedFields>> {
     // A volume's binding and a shared namespace's labels outweigh a tidy field set.
     if object.id.group.is_empty()
         && matches!(

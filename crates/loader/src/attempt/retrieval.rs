@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relsync_api::LoadStep;
-use relsync_cluster::store::{Shaping, Signer};
+use relsync_cluster::store::{RenderSettings, Signer};
 use relsync_payload::Capabilities;
 use relsync_source::{Digest, Reference};
 
@@ -20,7 +20,7 @@ pub(crate) struct Cache {
     /// The trusted roots under which it was verified.
     roots: Vec<Digest>,
     download: Option<Download>,
-    rendered: Option<(Shaping, Loaded)>,
+    rendered: Option<(RenderSettings, Loaded)>,
 }
 
 struct Download {
@@ -43,12 +43,15 @@ impl Run<'_> {
             Some(loaded) => loaded,
             None => self.load().await?,
         };
-        self.cache.rendered = Some((self.attempt.goal.shaping.clone(), loaded.clone()));
+        self.cache.rendered = Some((
+            self.attempt.load_target.render_settings.clone(),
+            loaded.clone(),
+        ));
         Ok(loaded)
     }
 
     fn is_reusable(&self, image: &Reference, signers: &[Signer]) -> bool {
-        let wanted = self.attempt.goal.image.digest();
+        let wanted = self.attempt.load_target.image.digest();
         wanted.is_some()
             && wanted == image.digest()
             && self
@@ -61,41 +64,47 @@ impl Run<'_> {
     /// The candidate from the last attempt or from the store, which needs no registry.
     async fn already_loaded(&mut self) -> Option<Loaded> {
         let Attempt {
-            site, goal, stored, ..
+            context,
+            load_target,
+            stored,
+            ..
         } = self.attempt;
-        if let Some((shaping, loaded)) = &self.cache.rendered
-            && *shaping == goal.shaping
+        if let Some((render_settings, loaded)) = &self.cache.rendered
+            && *render_settings == load_target.render_settings
             && self.is_reusable(&loaded.image, &loaded.signers)
         {
             return Some(loaded.clone());
         }
         let stored = stored.iter().find(|stored| {
-            is_same(&stored.verdict, &goal.image, &goal.shaping)
-                && self.is_reusable(&goal.image, &stored.verdict.signers)
+            is_same(
+                &stored.info,
+                &load_target.image,
+                &load_target.render_settings,
+            ) && self.is_reusable(&load_target.image, &stored.info.signers)
         })?;
-        let release = site.store().objects(stored).await.ok()?;
+        let release = context.store().objects(stored).await.ok()?;
         // Under the same settings, it would now be rendered with whatever has come into use since.
         let Capabilities { known, enabled } = &release.info.capabilities;
         if !(self.attempt.capabilities_in_use & known).is_subset(enabled) {
             return None;
         }
-        self.end(Ok(format!("took {} from the store", goal.image)));
+        self.end(Ok(format!("took {} from the store", load_target.image)));
         Some(Loaded {
-            image: goal.image.clone(),
-            signers: stored.verdict.signers.clone(),
+            image: load_target.image.clone(),
+            signers: stored.info.signers.clone(),
             release,
         })
     }
 
     async fn load(&mut self) -> Result<Loaded, String> {
         let Attempt {
-            site,
-            goal,
+            context,
+            load_target,
             capabilities_in_use,
             ..
         } = self.attempt;
         let is_cached = self.cache.download.as_ref().is_some_and(|download| {
-            download.requested_version == goal.version
+            download.requested_version == load_target.version
                 && self.is_reusable(&download.image, &download.signers)
         });
         if !is_cached {
@@ -121,10 +130,10 @@ impl Run<'_> {
             .get_or_insert_with(|| payload.version().to_string());
 
         let release = render(
-            site,
+            context,
             payload,
             &image.to_string(),
-            &goal.shaping,
+            &load_target.render_settings,
             capabilities_in_use,
         )
         .await?;
@@ -141,42 +150,42 @@ impl Run<'_> {
 
     async fn download(&mut self) -> Result<Download, String> {
         let Attempt {
-            site,
+            context,
             request,
-            goal,
+            load_target,
             ..
         } = self.attempt;
         let registry = &request.spec.registry;
         let policy = (request.spec.verification.clone(), self.cache.roots.clone());
-        let version = goal.version.as_deref();
-        let join = |image: &Reference| site.options.downloads.join(image, version, registry);
+        let version = load_target.version.as_deref();
+        let join = |image: &Reference| context.options.downloads.join(image, version, registry);
         let download = |image, signers, shared| Download {
             image,
-            requested_version: goal.version.clone(),
+            requested_version: load_target.version.clone(),
             signers,
             shared,
         };
 
-        let shared = join(&goal.image);
+        let shared = join(&load_target.image);
         if let Some(signers) = shared
             .signers(&policy)
-            .filter(|it| self.is_reusable(&goal.image, it))
+            .filter(|it| self.is_reusable(&load_target.image, it))
         {
             self.end(Ok(format!(
                 "found {}, which another load has downloaded",
-                goal.image
+                load_target.image
             )));
             self.begin(LoadStep::VerifyPayload);
-            self.end_verified(&goal.image, &signers);
-            return Ok(download(goal.image.clone(), signers, shared));
+            self.end_verified(&load_target.image, &signers);
+            return Ok(download(load_target.image.clone(), signers, shared));
         }
 
-        let client = fetch::client(registry, &site.options, self.secrets).await?;
+        let client = fetch::client(registry, &context.options, self.secrets).await?;
         let found = client
-            .resolve(&goal.image)
+            .resolve(&load_target.image)
             .await
             .map_err(|error| error.to_string())?;
-        let image = goal.image.with_digest(found.digest());
+        let image = load_target.image.with_digest(found.digest());
         self.outcome.candidate.image = Some(image.to_string());
         self.end(Ok(format!("found {image}")));
 
@@ -186,7 +195,7 @@ impl Run<'_> {
         // The layers are fetched only now, so that nothing unsigned is ever unpacked.
         self.begin(LoadStep::RetrievePayload);
         let shared = join(&image);
-        let fetch = || fetch::download(&client, &verified, version, &site.options);
+        let fetch = || fetch::download(&client, &verified, version, &context.options);
         let parsed = shared.parsed.get_or_try_init(fetch).await;
         parsed.map_err(|error| error.to_string())?;
         shared.note_signers(policy, &signers);

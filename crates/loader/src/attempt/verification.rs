@@ -1,4 +1,4 @@
-//! The `VerifyPayload` step, and the exceptions that a [`Regime`](crate::Regime) makes to it.
+//! The `VerifyPayload` step, and the exceptions that a [`AcceptancePolicy`](crate::Regime) makes to it.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::{Attempt, Run};
 use crate::trust;
 
 /// How long a signature is looked for when the request can do without one.
-const FORCED_PATIENCE: Duration = Duration::from_secs(20);
+const FORCED_VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Run<'_> {
     /// Verifies `found`, whose reference by digest is `image`.
@@ -22,7 +22,7 @@ impl Run<'_> {
         image: &Reference,
     ) -> Result<(VerifiedImage, Vec<Signer>), String> {
         let Attempt {
-            site,
+            context,
             request,
             trust,
             ..
@@ -31,26 +31,34 @@ impl Run<'_> {
             self.end(Ok(format!("{image} is trusted as given")));
             return Ok((VerifiedImage::trusted_as_given(found), signers));
         }
-        let search = async { trust.as_ref()?.verify(client, found.clone(), site).await };
-        let (verified, signers) = if site.options.regime.is_some() && request.is_forced() {
-            let late = |_| Err(format!("no signature was found within {FORCED_PATIENCE:?}"));
-            match timeout(FORCED_PATIENCE, search).await.unwrap_or_else(late) {
-                Ok(signed) => signed,
-                Err(message) => {
-                    self.end(Ok(format!(
-                        "{image} is forced, though not verified: {message}"
-                    )));
-                    self.unverified = Some(Check {
-                        name: LoadStep::VerifyPayload.to_string(),
-                        result: CheckResult::Waived,
-                        message,
-                    });
-                    return Ok((VerifiedImage::trusted_as_given(found), Vec::new()));
+        let search = async { trust.as_ref()?.verify(client, found.clone(), context).await };
+        let (verified, signers) =
+            if context.options.acceptance_policy.is_some() && request.is_forced() {
+                let late = |_| {
+                    Err(format!(
+                        "no signature was found within {FORCED_VERIFY_TIMEOUT:?}"
+                    ))
+                };
+                match timeout(FORCED_VERIFY_TIMEOUT, search)
+                    .await
+                    .unwrap_or_else(late)
+                {
+                    Ok(signed) => signed,
+                    Err(message) => {
+                        self.end(Ok(format!(
+                            "{image} is forced, though not verified: {message}"
+                        )));
+                        self.unverified = Some(Check {
+                            name: LoadStep::VerifyPayload.to_string(),
+                            result: CheckResult::Waived,
+                            message,
+                        });
+                        return Ok((VerifiedImage::trusted_as_given(found), Vec::new()));
+                    }
                 }
-            }
-        } else {
-            search.await?
-        };
+            } else {
+                search.await?
+            };
         self.end_verified(image, &signers);
         Ok((verified, signers))
     }
@@ -64,14 +72,14 @@ impl Run<'_> {
 
     /// The signers to record, if `image` needs no signature: it is the first, or runs already.
     fn given(&self, image: &Reference) -> Option<Vec<Signer>> {
-        let regime = self.attempt.site.options.regime.as_ref()?;
-        let Some(accepted) = self.attempt.accepted.map(|accepted| accepted.verdict()) else {
+        let acceptance_policy = self.attempt.context.options.acceptance_policy.as_ref()?;
+        let Some(accepted) = self.attempt.accepted.map(|accepted| accepted.info()) else {
             return Some(Vec::new());
         };
         let digest = image.digest()?;
         if payload_digest(&accepted.image) == digest.to_string() {
             return Some(accepted.signers.clone());
         }
-        (regime.starting_image.digest() == Some(digest)).then(Vec::new)
+        (acceptance_policy.starting_image.digest() == Some(digest)).then(Vec::new)
     }
 }

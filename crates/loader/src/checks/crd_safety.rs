@@ -9,29 +9,29 @@ pub(super) use definition::Definition;
 
 use std::collections::HashSet;
 
-use relsync_cluster::{ApiError, Cluster, Detail, Query, Resource, off_thread};
+use relsync_cluster::{ApiError, ApiResource, Cluster, Detail, Query, off_thread};
 use relsync_payload::Object;
 
 use self::{definition::Reading, inspection::Inspection};
 use super::{
-    Delta, Evidence, Rewrite, Subject,
-    finding::{Finding, Objections, count, each, some_of},
+    ApplyEstimate, CheckInput, Delta, RecheckTrigger,
+    outcome::{CheckOutcome, Problems, count, each, some_of},
 };
 
 /// A parsed CRD can take several megabytes.
-const AT_ONCE: usize = 2;
+const CONCURRENCY: usize = 2;
 /// With more new CRDs than this, one list is cheaper than asking for each.
 const FEW: usize = 2;
 
 #[derive(Default)]
-struct Verdict {
-    objections: Objections,
+struct CrdResult {
+    problems: Problems,
     warnings: Vec<String>,
     exists: bool,
     objects: usize,
 }
 
-pub(super) async fn check(subject: Subject<'_>, delta: &Delta<'_>) -> Finding {
+pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutcome {
     let is_rewritten =
         |o: &&Object| o.id.is_crd() && !o.directives.create_only && delta.changes_spec(o);
     let mut crds: Vec<_> = delta.candidate().filter(is_rewritten).collect();
@@ -40,27 +40,27 @@ pub(super) async fn check(subject: Subject<'_>, delta: &Delta<'_>) -> Finding {
         .filter(|crd| delta.before(&crd.id).is_none())
         .count();
     if new > FEW
-        && let Ok(existing) = existing(&subject.target.as_operator()).await
+        && let Ok(existing) = existing(&input.target.as_operator()).await
     {
         crds.retain(|crd| existing.contains(&*crd.id.name));
     }
 
-    let verdicts = each(&crds, AT_ONCE, |crd| examine(subject.target, delta, crd)).await;
-    let (mut objections, mut warnings) = (Objections::default(), Vec::new());
+    let results = each(&crds, CONCURRENCY, |crd| examine(input.target, delta, crd)).await;
+    let (mut problems, mut warnings) = (Problems::default(), Vec::new());
     let (mut changed, mut objects) = (0, 0);
-    for (crd, verdict) in crds.iter().zip(verdicts) {
-        let verdict = verdict.unwrap_or_else(|error| {
-            let mut verdict = Verdict::default();
-            (verdict.objections.doubts).push(format!("{}: {error}", crd.id));
-            verdict
+    for (crd, result) in crds.iter().zip(results) {
+        let result = result.unwrap_or_else(|error| {
+            let mut result = CrdResult::default();
+            (result.problems.inconclusive).push(format!("{}: {error}", crd.id));
+            result
         });
-        objections.absorb(verdict.objections);
-        warnings.extend(verdict.warnings);
-        changed += usize::from(verdict.exists);
-        objects += verdict.objects;
+        problems.absorb(result.problems);
+        warnings.extend(result.warnings);
+        changed += usize::from(result.exists);
+        objects += result.objects;
     }
     let advice = "Migrate or delete what is stored, or ship a CRD that still admits it";
-    objections.refusal(advice).unwrap_or_else(|| {
+    problems.into_rejection(advice).unwrap_or_else(|| {
         let mut message = match changed {
             0 => "no CRD in the cluster changes".to_owned(),
             _ => format!(
@@ -72,13 +72,13 @@ pub(super) async fn check(subject: Subject<'_>, delta: &Delta<'_>) -> Finding {
         if !warnings.is_empty() {
             message += &format!(". Warning: {}", some_of(warnings));
         }
-        Finding::passed(message)
+        CheckOutcome::passed(message)
     })
 }
 
-fn definitions() -> Resource {
+fn definitions() -> ApiResource {
     let (kind, plural) = ("CustomResourceDefinition", "customresourcedefinitions");
-    Resource::new("apiextensions.k8s.io/v1", kind, plural, false)
+    ApiResource::new("apiextensions.k8s.io/v1", kind, plural, false)
 }
 
 async fn existing(cluster: &Cluster) -> Result<HashSet<String>, ApiError> {
@@ -90,16 +90,16 @@ async fn existing(cluster: &Cluster) -> Result<HashSet<String>, ApiError> {
 }
 
 /// Reads as the release's account: a schema could otherwise probe objects that it may not see.
-async fn examine(cluster: &Cluster, delta: &Delta<'_>, crd: &Object) -> Result<Verdict, String> {
+async fn examine(cluster: &Cluster, delta: &Delta<'_>, crd: &Object) -> Result<CrdResult, String> {
     let address = definitions().at("", &crd.id.name);
     let live = cluster
         .get(&address)
         .await
         .map_err(|error| format!("cannot read it: {error}"))?;
     let Some(live) = live else {
-        return Ok(Verdict::default());
+        return Ok(CrdResult::default());
     };
-    let evidence = Evidence::new(cluster, address, Some(&live));
+    let triggers = RecheckTrigger::new(cluster, address, Some(&live));
     let body = crd.body.clone();
     let comparison = off_thread(move || {
         let old: Definition = live.decode().map_err(|error| error.to_string())?;
@@ -110,36 +110,36 @@ async fn examine(cluster: &Cluster, delta: &Delta<'_>, crd: &Object) -> Result<V
     let comparison = comparison.await?;
 
     let about_crd = |text| format!("{} ({}) {text}", crd.id, crd.origin);
-    let mut verdict = Verdict {
+    let mut result = CrdResult {
         exists: true,
         warnings: comparison.unjudged.into_iter().map(about_crd).collect(),
-        ..Verdict::default()
+        ..CrdResult::default()
     };
-    if !comparison.faults.is_empty() {
-        verdict.objections.faults = comparison.faults.into_iter().map(about_crd).collect();
-        verdict.objections.evidence.push(evidence);
-        return Ok(verdict);
+    if !comparison.failures.is_empty() {
+        result.problems.failures = comparison.failures.into_iter().map(about_crd).collect();
+        result.problems.triggers.push(triggers);
+        return Ok(result);
     }
     for reading in comparison.readings {
         let resource = reading.resource.clone();
         let inspection = inspect(cluster, delta, reading).await?;
-        verdict.objects = verdict.objects.max(inspection.objects);
-        verdict
+        result.objects = result.objects.max(inspection.objects);
+        result
             .warnings
             .extend(inspection.warnings().into_iter().map(about_crd));
-        verdict
-            .objections
-            .faults
-            .extend(inspection.faults(&crd.origin));
-        for misfit in inspection.misfits {
-            verdict.objections.evidence.push(Evidence {
+        result
+            .problems
+            .failures
+            .extend(inspection.failures(&crd.origin));
+        for invalid_object in inspection.invalid_objects {
+            result.problems.triggers.push(RecheckTrigger {
                 cluster: cluster.clone(),
-                address: resource.at(&misfit.id.namespace, &misfit.id.name),
-                resource_version: Some(misfit.resource_version),
+                address: resource.at(&invalid_object.id.namespace, &invalid_object.id.name),
+                resource_version: Some(invalid_object.resource_version),
             });
         }
     }
-    Ok(verdict)
+    Ok(result)
 }
 
 /// Holds one page of stored objects at a time against the new schema.
@@ -164,9 +164,9 @@ async fn inspect(
         for live in page.objects {
             let id = inspection.id_of(&live);
             if !delta.removes(&id) {
-                let rewrite =
-                    Rewrite::of(&id, delta).filter(|_| delta.after(&id).is_some_and(fits));
-                objects.push((live, rewrite));
+                let apply_estimate =
+                    ApplyEstimate::of(&id, delta).filter(|_| delta.after(&id).is_some_and(fits));
+                objects.push((live, apply_estimate));
             }
         }
         inspection = off_thread(move || inspection.add(objects).map(|()| inspection)).await?;

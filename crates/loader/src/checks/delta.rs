@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use relsync_api::Override;
-use relsync_cluster::{Address, Resource, id_parts};
+use relsync_cluster::{ApiResource, ObjectRef, id_parts};
 use relsync_payload::{Object, ObjectId, Release};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -111,7 +111,7 @@ impl<'a> Delta<'a> {
     }
 
     /// Where `id` goes. An object of a kind that was unknown at rendering may lack its namespace.
-    pub fn address(&self, id: &ObjectId, resource: &Resource) -> Address {
+    pub fn address(&self, id: &ObjectId, resource: &ApiResource) -> ObjectRef {
         let namespace = match &*id.namespace {
             "" => self.default_namespace,
             namespace => namespace,

@@ -3,28 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use relsync_api::{ClusterRelease, Dependency};
-use relsync_cluster::{Address, ApiError, Cluster, Resource};
+use relsync_cluster::{ApiError, ApiResource, Cluster, ObjectRef};
 use relsync_payload::{VersionRange, parse_version};
 
 use super::{
-    Evidence, Subject,
-    finding::{Finding, Objections, each, some_of},
+    CheckInput, RecheckTrigger,
+    outcome::{CheckOutcome, Problems, each, some_of},
 };
 
 /// The search for a cycle reads no more releases than this, beyond the direct dependencies.
-const MOST_RELEASES: usize = 200;
+const MAX_RELEASES: usize = 200;
 
 /// What each release depends on.
 type Graph = BTreeMap<String, Vec<String>>;
 
-pub(super) async fn check(subject: Subject<'_>) -> Finding {
-    let wanted = &subject.spec.depends_on;
+pub(super) async fn check(input: CheckInput<'_>) -> CheckOutcome {
+    let wanted = &input.spec.depends_on;
     if wanted.is_empty() {
-        return Finding::passed("it depends on no other release");
+        return CheckOutcome::passed("it depends on no other release");
     }
-    let mut graph = Graph::from([(subject.name.to_owned(), names(wanted))]);
+    let mut graph = Graph::from([(input.name.to_owned(), names(wanted))]);
     let mut releases = BTreeMap::new();
-    while releases.len() < MOST_RELEASES {
+    while releases.len() < MAX_RELEASES {
         let unread = graph
             .values()
             .flatten()
@@ -33,12 +33,15 @@ pub(super) async fn check(subject: Subject<'_>) -> Finding {
         if unread.is_empty() {
             break;
         }
-        let answers = each(&unread, 8, |name| read_release(subject.home, name)).await;
+        let answers = each(&unread, 8, |name| {
+            read_release(input.management_cluster, name)
+        })
+        .await;
         for (name, answer) in unread.into_iter().zip(answers) {
-            let (release, evidence) = match answer {
+            let (release, triggers) = match answer {
                 Ok(read) => read,
                 Err(error) => {
-                    return Finding::could_not_check(format!(
+                    return CheckOutcome::could_not_check(format!(
                         "cannot read ClusterRelease {name}: {error}"
                     ));
                 }
@@ -47,49 +50,52 @@ pub(super) async fn check(subject: Subject<'_>) -> Finding {
                 .as_ref()
                 .map(|release| names(&release.spec.depends_on));
             graph.insert(name.clone(), needs.unwrap_or_default());
-            releases.insert(name, (release, evidence));
+            releases.insert(name, (release, triggers));
         }
     }
 
-    if let Some(path) = cycle(&graph, subject.name) {
+    if let Some(path) = cycle(&graph, input.name) {
         let members = path.iter().filter_map(|name| releases.remove(*name));
-        let evidence: Vec<_> = members.map(|(_, evidence)| evidence).collect();
+        let triggers: Vec<_> = members.map(|(_, triggers)| triggers).collect();
         let path = path.join(" -> ");
         let message =
             format!("spec.dependsOn forms a cycle, {path}; remove one of these dependencies");
-        return Finding::failed(message).because_of(evidence);
+        return CheckOutcome::failed(message).because_of(triggers);
     }
-    let (mut objections, mut met, mut unmet) = (Objections::default(), Vec::new(), BTreeSet::new());
+    let (mut problems, mut met, mut unmet) = (Problems::default(), Vec::new(), BTreeSet::new());
     for dependency in wanted {
         let release = releases
             .get(&dependency.name)
             .and_then(|(release, _)| release.as_ref());
         match judge(dependency, release) {
             Ok(how) => met.push(how),
-            Err(fault) => {
-                objections.faults.push(fault);
+            Err(failure) => {
+                problems.failures.push(failure);
                 unmet.insert(&dependency.name);
             }
         }
     }
     let unmet = unmet.into_iter().filter_map(|name| releases.remove(name));
-    objections
-        .evidence
-        .extend(unmet.map(|(_, evidence)| evidence));
-    objections
-        .refusal("This release goes on by itself once its spec.dependsOn is met")
-        .unwrap_or_else(|| Finding::passed(some_of(met)))
+    problems
+        .triggers
+        .extend(unmet.map(|(_, triggers)| triggers));
+    problems
+        .into_rejection("This release goes on by itself once its spec.dependsOn is met")
+        .unwrap_or_else(|| CheckOutcome::passed(some_of(met)))
 }
 
 /// The ClusterRelease of that name, if there is one.
 pub(super) async fn read_release(
-    home: &Cluster,
+    management_cluster: &Cluster,
     name: &str,
-) -> Result<(Option<ClusterRelease>, Evidence), ApiError> {
-    let address: Address = Resource::cluster_releases().at("", name);
-    let live = home.get(&address).await?;
+) -> Result<(Option<ClusterRelease>, RecheckTrigger), ApiError> {
+    let address: ObjectRef = ApiResource::cluster_releases().at("", name);
+    let live = management_cluster.get(&address).await?;
     let release = live.as_ref().map(|live| live.decode()).transpose()?;
-    Ok((release, Evidence::new(home, address, live.as_ref())))
+    Ok((
+        release,
+        RecheckTrigger::new(management_cluster, address, live.as_ref()),
+    ))
 }
 
 fn names(dependencies: &[Dependency]) -> Vec<String> {

@@ -2,16 +2,16 @@
 
 use semver::Version;
 
-use super::{finding::Finding, step::Step};
+use super::{outcome::CheckOutcome, transition::Transition};
 
-pub(super) fn check(step: Step<'_>, to: &Version) -> Finding {
-    match step.update_from() {
-        Err(exempt) => Finding::passed(exempt),
-        Ok(from) if to.cmp_precedence(from).is_lt() => Finding::failed(format!(
+pub(super) fn check(transition: Transition<'_>, to: &Version) -> CheckOutcome {
+    match transition.update_from() {
+        Err(exempt) => CheckOutcome::passed(exempt),
+        Ok(from) if to.cmp_precedence(from).is_lt() => CheckOutcome::failed(format!(
             "{to} is older than {from} and is not the previous completed release; \
              choose a newer version, or waive this check"
         )),
-        Ok(from) => Finding::passed(format!("{to} is not older than {from}")),
+        Ok(from) => CheckOutcome::passed(format!("{to} is not older than {from}")),
     }
 }
 
@@ -22,7 +22,7 @@ mod tests {
     #[test]
     fn prereleases_order_versions_and_build_metadata_does_not() {
         let refuses = |from, to| {
-            check(Step::Update(&version(from)), &version(to))
+            check(Transition::Update(&version(from)), &version(to))
                 .result
                 .refuses()
         };

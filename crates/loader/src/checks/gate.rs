@@ -1,19 +1,23 @@
 //! Gates: conditions that the release's author puts on objects in the cluster.
 
 use relsync_api::HistoryEntry;
-use relsync_cluster::{ApiError, clip, off_thread};
+use relsync_cluster::{ApiError, off_thread, truncate};
 use relsync_payload::{Expression, ExpressionError, Gate, ObjectId, parse_version};
 use semver::Version;
 use serde_json::Value;
 
-use super::{Evidence, Subject, finding::Finding, step::Step};
+use super::{CheckInput, RecheckTrigger, outcome::CheckOutcome, transition::Transition};
 
-pub(super) async fn check(subject: Subject<'_>, step: Step<'_>, gate: &Gate) -> Finding {
-    let info = &subject.candidate.info;
-    if let Some(exempt) = exemption(gate, step, &info.version, subject.history) {
-        return Finding::passed(exempt);
+pub(super) async fn check(
+    input: CheckInput<'_>,
+    transition: Transition<'_>,
+    gate: &Gate,
+) -> CheckOutcome {
+    let info = &input.candidate.info;
+    if let Some(exempt) = exemption(gate, transition, &info.version, input.history) {
+        return CheckOutcome::passed(exempt);
     }
-    let (wanted, cluster) = (&gate.object, subject.target);
+    let (wanted, cluster) = (&gate.object, input.target);
     let (group, version) = wanted.group_version();
     let namespace = wanted.namespace.as_deref().unwrap_or_default();
     let mut id = ObjectId::new(group, &wanted.kind, namespace, &wanted.name);
@@ -29,25 +33,25 @@ pub(super) async fn check(subject: Subject<'_>, step: Step<'_>, gate: &Gate) -> 
         Err(ApiError::NotServed(kind)) => {
             return closed(gate, &format!("the cluster does not serve {kind}"));
         }
-        Err(error) => return Finding::could_not_check(format!("cannot read {id}: {error}")),
+        Err(error) => return CheckOutcome::could_not_check(format!("cannot read {id}: {error}")),
     };
     id.namespace = address.namespace.clone();
-    let evidence = Evidence::new(cluster, address, live.as_ref());
+    let triggers = RecheckTrigger::new(cluster, address, live.as_ref());
     let gate = gate.clone();
-    let finding = off_thread(move || judge(&gate, &id, live.map(|live| live.value()).as_ref()));
-    finding.await.because_of([evidence])
+    let outcome = off_thread(move || judge(&gate, &id, live.map(|live| live.value()).as_ref()));
+    outcome.await.because_of([triggers])
 }
 
 /// Why the gate does not guard this step, if it does not.
 fn exemption(
     gate: &Gate,
-    step: Step<'_>,
+    transition: Transition<'_>,
     to: &Version,
     history: &[HistoryEntry],
 ) -> Option<String> {
-    let from = match (step, step.update_from()) {
+    let from = match (transition, transition.update_from()) {
         // Undoing a rollback makes the update once more, and needs a backup once more.
-        (Step::Rollback(from), _) if to > from => from,
+        (Transition::Rollback(from), _) if to > from => from,
         (_, Ok(from)) => from,
         (_, Err(exempt)) => return Some(exempt.to_owned()),
     };
@@ -58,24 +62,24 @@ fn exemption(
     (!applies).then(|| format!("it does not apply to updates from {from}"))
 }
 
-fn judge(gate: &Gate, id: &ObjectId, object: Option<&Value>) -> Finding {
+fn judge(gate: &Gate, id: &ObjectId, object: Option<&Value>) -> CheckOutcome {
     let Some(object) = object else {
         return closed(gate, &format!("{id} does not exist"));
     };
     match Expression::compile(&gate.condition).and_then(|condition| condition.evaluate(object)) {
-        Ok(true) => Finding::passed(format!("{id} meets the condition")),
+        Ok(true) => CheckOutcome::passed(format!("{id} meets the condition")),
         Ok(false) | Err(ExpressionError::MissingField(_)) => {
-            let condition = clip(gate.condition.trim(), 300);
+            let condition = truncate(gate.condition.trim(), 300);
             closed(gate, &format!("{id} does not meet {condition}"))
         }
-        Err(error) => Finding::could_not_check(format!(
+        Err(error) => CheckOutcome::could_not_check(format!(
             "the condition cannot be evaluated on {id}: {error}; correct the object, or the gate in release.yaml"
         )),
     }
 }
 
-fn closed(gate: &Gate, cause: &str) -> Finding {
-    Finding::failed(format!("{} ({cause})", clip(gate.message.trim(), 1500)))
+fn closed(gate: &Gate, cause: &str) -> CheckOutcome {
+    CheckOutcome::failed(format!("{} ({cause})", truncate(gate.message.trim(), 1500)))
 }
 
 #[cfg(test)]
@@ -106,12 +110,13 @@ mod tests {
 
     #[test]
     fn a_gate_guards_the_way_up_and_never_the_way_back() {
-        let guards = |step, to| exemption(&gate("true"), step, &version(to), &[]).is_none();
+        let guards =
+            |transition, to| exemption(&gate("true"), transition, &version(to), &[]).is_none();
         let (old, new) = (version("1.5.0"), version("2.0.0"));
-        assert!(guards(Step::Update(&old), "2.0.0"));
-        assert!(guards(Step::Rollback(&old), "2.0.0"));
-        assert!(!guards(Step::Rollback(&old), "1.4.0"));
-        assert!(!guards(Step::Update(&new), "2.1.0"));
-        assert!(!guards(Step::Install, "2.0.0") && !guards(Step::Reshape, "1.5.0"));
+        assert!(guards(Transition::Update(&old), "2.0.0"));
+        assert!(guards(Transition::Rollback(&old), "2.0.0"));
+        assert!(!guards(Transition::Rollback(&old), "1.4.0"));
+        assert!(!guards(Transition::Update(&new), "2.1.0"));
+        assert!(!guards(Transition::Install, "2.0.0") && !guards(Transition::Reconfigure, "1.5.0"));
     }
 }

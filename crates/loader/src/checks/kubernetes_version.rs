@@ -2,29 +2,29 @@
 
 use relsync_payload::{VersionRange, parse_version};
 
-use super::{Subject, finding::Finding};
+use super::{CheckInput, outcome::CheckOutcome};
 
-pub(super) async fn check(subject: Subject<'_>) -> Finding {
-    let Some(range) = &subject.candidate.info.config.kubernetes_version else {
-        return Finding::passed("the release runs on any version");
+pub(super) async fn check(input: CheckInput<'_>) -> CheckOutcome {
+    let Some(range) = &input.candidate.info.config.kubernetes_version else {
+        return CheckOutcome::passed("the release runs on any version");
     };
-    match subject.target.version().await {
+    match input.target.version().await {
         Ok(version) => judge(&version, range),
         Err(error) => {
-            Finding::could_not_check(format!("cannot read the cluster's version: {error}"))
+            CheckOutcome::could_not_check(format!("cannot read the cluster's version: {error}"))
         }
     }
 }
 
-fn judge(server: &str, range: &VersionRange) -> Finding {
+fn judge(server: &str, range: &VersionRange) -> CheckOutcome {
     match parse_version(server) {
         Ok(version) if range.matches(&version) => {
-            Finding::passed(format!("Kubernetes {server} is in {range}"))
+            CheckOutcome::passed(format!("Kubernetes {server} is in {range}"))
         }
-        Ok(_) => Finding::failed(format!(
+        Ok(_) => CheckOutcome::failed(format!(
             "the release needs Kubernetes {range} and the cluster runs {server}; \
              update the cluster, or choose another release"
         )),
-        Err(error) => Finding::could_not_check(format!("the cluster's version {error}")),
+        Err(error) => CheckOutcome::could_not_check(format!("the cluster's version {error}")),
     }
 }

@@ -8,17 +8,21 @@ use relsync_payload::Object;
 
 use super::{
     Delta,
-    finding::{Finding, count, some_of},
-    step::Step,
+    outcome::{CheckOutcome, count, some_of},
+    transition::Transition,
 };
 
-pub(super) fn check(step: Step<'_>, delta: &Delta<'_>, limit: PruneLimit) -> Finding {
-    if let (Step::Rollback(_), Err(exempt)) = (step, step.update_from()) {
-        return Finding::passed(exempt);
+pub(super) fn check(
+    transition: Transition<'_>,
+    delta: &Delta<'_>,
+    limit: PruneLimit,
+) -> CheckOutcome {
+    if let (Transition::Rollback(_), Err(exempt)) = (transition, transition.update_from()) {
+        return CheckOutcome::passed(exempt);
     }
     let kept: HashSet<_> = delta.candidate().map(lasting_identity).collect();
     if kept.is_empty() {
-        return Finding::failed(
+        return CheckOutcome::failed(
             "the release has no objects; check how it was built and spec.profile, or waive this check",
         );
     }
@@ -28,14 +32,14 @@ pub(super) fn check(step: Step<'_>, delta: &Delta<'_>, limit: PruneLimit) -> Fin
         .filter(|object| !kept.contains(&lasting_identity(object)));
     let dropped: Vec<_> = dropped.map(|object| &object.id).collect();
     if dropped.is_empty() {
-        return Finding::passed("it drops nothing");
+        return CheckOutcome::passed("it drops nothing");
     }
     let summary = format!("it drops {} of {}", dropped.len(), count(total, "object"));
     let percent = usize::from(limit.percent);
     if total < limit.min_objects as usize || dropped.len() * 100 <= total * percent {
-        return Finding::passed(summary);
+        return CheckOutcome::passed(summary);
     }
-    Finding::failed(format!(
+    CheckOutcome::failed(format!(
         "{summary}, more than {percent}%: {}. If that is meant, waive this check or raise spec.pruneLimit.percent",
         some_of(dropped)
     ))
@@ -74,12 +78,12 @@ mod tests {
             release(&[("a.yaml", after)]),
         );
         let delta = Delta::new(Some(&before), &after, &[]);
-        let finding = check(
-            Step::Update(&version("1.0.0")),
+        let outcome = check(
+            Transition::Update(&version("1.0.0")),
             &delta,
             PruneLimit::default(),
         );
-        finding.result.refuses()
+        outcome.result.refuses()
     }
 
     #[test]

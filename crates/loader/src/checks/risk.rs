@@ -2,18 +2,18 @@
 
 use relsync_api::CheckResult;
 
-use super::{Subject, finding::Finding};
+use super::{CheckInput, outcome::CheckOutcome};
 use crate::KnownRisk;
 
-pub(super) fn check(risk: &KnownRisk, subject: Subject<'_>) -> Finding {
+pub(super) fn check(risk: &KnownRisk, input: CheckInput<'_>) -> CheckOutcome {
     let KnownRisk {
         name, description, ..
     } = risk;
-    let request = subject.spec.desired_update.as_ref();
-    let is_accepted = subject.regime.is_some()
+    let request = input.spec.desired_update.as_ref();
+    let is_accepted = input.acceptance_policy.is_some()
         || request.is_some_and(|it| it.accept_risks.iter().any(|r| r.name == *name));
     let (result, found) = match &risk.applies {
-        Ok(false) => return Finding::passed("this known risk does not apply to this cluster"),
+        Ok(false) => return CheckOutcome::passed("this known risk does not apply to this cluster"),
         Ok(true) => (CheckResult::Failed, "applies to this cluster".to_owned()),
         Err(cause) => (
             CheckResult::CouldNotCheck,
@@ -21,11 +21,11 @@ pub(super) fn check(risk: &KnownRisk, subject: Subject<'_>) -> Finding {
         ),
     };
     match is_accepted {
-        true => Finding::new(
+        true => CheckOutcome::new(
             CheckResult::Waived,
             format!("this known risk is accepted, and {found}: {description}"),
         ),
-        false => Finding::new(
+        false => CheckOutcome::new(
             result,
             format!(
                 "this known risk {found}: {description}; to update all the same, add it to spec.desiredUpdate.acceptRisks"

@@ -1,7 +1,7 @@
 //! The results of all checks as one message.
 
 use relsync_api::{Check, CheckResult};
-use relsync_cluster::clip;
+use relsync_cluster::truncate;
 
 /// Every check by name: first what refuses and why, then what was waived, then what passed.
 pub(crate) fn summarise(checks: &[Check]) -> String {
@@ -23,7 +23,7 @@ pub(crate) fn summarise(checks: &[Check]) -> String {
             format!(
                 "{} {verb}: {}",
                 check.name,
-                clip(check.message.trim_end_matches('.'), room)
+                truncate(check.message.trim_end_matches('.'), room)
             )
         }));
     }

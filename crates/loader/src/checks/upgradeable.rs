@@ -5,51 +5,53 @@ use relsync_payload::{Object, ObjectId};
 use serde_json::Value;
 
 use super::{
-    Evidence, Subject,
-    finding::{Finding, Objections, each},
-    step::Step,
+    CheckInput, RecheckTrigger,
+    outcome::{CheckOutcome, Problems, each},
+    transition::Transition,
 };
 
-pub(super) async fn check(subject: Subject<'_>, step: Step<'_>) -> Finding {
-    let to = &subject.candidate.info.version;
-    match step.update_from() {
-        Err(exempt) => return Finding::passed(exempt),
+pub(super) async fn check(input: CheckInput<'_>, transition: Transition<'_>) -> CheckOutcome {
+    let to = &input.candidate.info.version;
+    match transition.update_from() {
+        Err(exempt) => return CheckOutcome::passed(exempt),
         Ok(from) if (to.major, to.minor) <= (from.major, from.minor) => {
-            return Finding::passed("this is not a minor or major update");
+            return CheckOutcome::passed("this is not a minor or major update");
         }
         Ok(_) => {}
     }
-    let mut objections = Objections::default();
-    for o in subject.spec.overrides.iter().filter(|o| o.unmanaged) {
+    let mut problems = Problems::default();
+    for o in input.spec.overrides.iter().filter(|o| o.unmanaged) {
         let id = ObjectId::new(&o.group, &o.kind, &o.namespace, &o.name);
-        (objections.faults).push(format!("spec.overrides leaves {id} unmanaged"));
+        (problems.failures).push(format!("spec.overrides leaves {id} unmanaged"));
     }
-    let accepted = subject
+    let accepted = input
         .accepted
         .iter()
         .flat_map(|(release, _)| &release.objects);
     let components: Vec<_> = accepted.filter(|object| object.is_component()).collect();
-    let cluster = subject.target.as_operator();
+    let cluster = input.target.as_operator();
     let answers = each(&components, 8, |component| ask(&cluster, component)).await;
     for (Object { id, .. }, answer) in components.into_iter().zip(answers) {
         match answer {
             Ok(None) | Err(ApiError::NotServed(_)) => {}
-            Ok(Some((cause, evidence))) => {
-                (objections.faults).push(format!("{id} reports Upgradeable=False: {cause}"));
-                objections.evidence.push(evidence);
+            Ok(Some((cause, triggers))) => {
+                (problems.failures).push(format!("{id} reports Upgradeable=False: {cause}"));
+                problems.triggers.push(triggers);
             }
-            Err(error) => objections.doubts.push(format!("cannot read {id}: {error}")),
+            Err(error) => problems
+                .inconclusive
+                .push(format!("cannot read {id}: {error}")),
         }
     }
-    objections
-        .refusal("Minor and major updates wait until that is cleared; patch updates do not")
-        .unwrap_or_else(|| Finding::passed("no component and no override blocks the update"))
+    problems
+        .into_rejection("Minor and major updates wait until that is cleared; patch updates do not")
+        .unwrap_or_else(|| CheckOutcome::passed("no component and no override blocks the update"))
 }
 
 async fn ask(
     cluster: &Cluster,
     component: &Object,
-) -> Result<Option<(String, Evidence)>, ApiError> {
+) -> Result<Option<(String, RecheckTrigger)>, ApiError> {
     let address = cluster
         .locate(&component.id, &component.version, "")
         .await?;
@@ -57,7 +59,7 @@ async fn ask(
     let cause = live
         .as_ref()
         .and_then(|live| objection(&live.field("status")));
-    Ok(cause.map(|cause| (cause, Evidence::new(cluster, address, live.as_ref()))))
+    Ok(cause.map(|cause| (cause, RecheckTrigger::new(cluster, address, live.as_ref()))))
 }
 
 /// Why a component with this status blocks updates, if it does.

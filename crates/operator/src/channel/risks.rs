@@ -11,15 +11,15 @@ use tokio::{
     time::{Instant, sleep_until, timeout, timeout_at},
 };
 
-use super::{ChannelOptions, Offer};
+use super::{ChannelOptions, UpdateCandidate};
 
 /// How long an answer is used, unless channels are read more often than that.
-pub(super) const KEPT_FOR: Duration = Duration::from_mins(1);
+pub(super) const ANSWER_TTL: Duration = Duration::from_mins(1);
 /// The queries come from a graph's publisher, who must not be able to flood Prometheus.
 const GAP: Duration = Duration::from_millis(200);
 const QUERY_DEADLINE: Duration = Duration::from_secs(10);
 /// A query that timed out is left alone for so many evaluations, in which others get its time.
-const SLOW_KEPT: u32 = 5;
+const SLOW_TTL_FACTOR: u32 = 5;
 /// For all risks of one release.
 const DEADLINE: Duration = Duration::from_secs(20);
 
@@ -58,30 +58,33 @@ type Answer = Result<bool, String>;
 /// Shared by all releases, as are the answers and the rate limit.
 pub(crate) struct Risks {
     prometheus: Option<PrometheusOptions>,
-    kept_for: Duration,
+    ttl: Duration,
     /// Each with the time until which it is used.
     answers: Mutex<HashMap<String, (Instant, Answer)>>,
     /// When the next query may start. Held during one, so that they go one at a time.
-    turn: Mutex<Instant>,
+    next_query_at: Mutex<Instant>,
 }
 
 impl Risks {
     pub fn new(options: &ChannelOptions) -> Self {
         Self {
             prometheus: options.prometheus.clone(),
-            kept_for: KEPT_FOR.min(options.interval),
+            ttl: ANSWER_TTL.min(options.interval),
             answers: Mutex::default(),
-            turn: Mutex::new(Instant::now()),
+            next_query_at: Mutex::new(Instant::now()),
         }
     }
 
-    pub(super) async fn evaluate(&self, offers: &mut [Offer], is_remote: bool) {
+    pub(super) async fn evaluate(&self, candidates: &mut [UpdateCandidate], is_remote: bool) {
         let deadline = Instant::now() + DEADLINE;
         // Updates share risks, and must agree on them even if an answer expires half-way.
         let mut asked: HashMap<String, Answer> = HashMap::new();
-        for exposure in offers.iter_mut().flat_map(|offer| &mut offer.risks) {
+        for evaluated in candidates
+            .iter_mut()
+            .flat_map(|update_candidate| &mut update_candidate.risks)
+        {
             let mut answer = Err("it has no rule of a type that relsync knows".to_owned());
-            for rule in &exposure.risk.rules {
+            for rule in &evaluated.risk.rules {
                 answer = match rule {
                     Rule::Unknown(_) => continue,
                     Rule::Always => Ok(true),
@@ -103,7 +106,7 @@ impl Risks {
                     break;
                 }
             }
-            exposure.applies = answer;
+            evaluated.applies = answer;
         }
     }
 
@@ -115,12 +118,12 @@ impl Risks {
         if let Some(answer) = self.kept(query).await {
             return answer;
         }
-        let mut turn = self.turn.lock().await;
+        let mut next_query_at = self.next_query_at.lock().await;
         if let Some(answer) = self.kept(query).await {
             return answer;
         }
-        sleep_until(*turn).await;
-        *turn = Instant::now() + GAP;
+        sleep_until(*next_query_at).await;
+        *next_query_at = Instant::now() + GAP;
         let ask = async {
             prometheus
                 .client()
@@ -130,7 +133,7 @@ impl Risks {
                 .map_err(|error| error.to_string())
         };
         let answer = timeout(QUERY_DEADLINE, ask).await;
-        let kept_for = self.kept_for * if answer.is_ok() { 1 } else { SLOW_KEPT };
+        let ttl = self.ttl * if answer.is_ok() { 1 } else { SLOW_TTL_FACTOR };
         let answer = answer.unwrap_or_else(|_| {
             Err(format!(
                 "Prometheus did not answer within {QUERY_DEADLINE:?}"
@@ -138,10 +141,7 @@ impl Risks {
         });
         let mut answers = self.answers.lock().await;
         answers.retain(|_, (until, _)| *until > Instant::now());
-        answers.insert(
-            query.to_owned(),
-            (Instant::now() + kept_for, answer.clone()),
-        );
+        answers.insert(query.to_owned(), (Instant::now() + ttl, answer.clone()));
         answer
     }
 

@@ -1,15 +1,15 @@
 //! What CVO accepts: who must have signed an update, and which versions may follow which.
 
 use relsync_api::Verification;
-use relsync_loader::{Regime, Update};
+use relsync_loader::{AcceptancePolicy, Update};
 use relsync_payload::{Release, parse_version};
 use relsync_source::{Policy, Reference};
 use serde_json::Value;
 
 const VERIFICATION: &str = "release.openshift.io/verification-config-map";
 
-pub(super) fn regime(starting_image: Reference) -> Regime {
-    Regime {
+pub(super) fn acceptance_policy(starting_image: Reference) -> AcceptancePolicy {
+    AcceptancePolicy {
         starting_image,
         policies,
         signature_namespace: "openshift-config-managed",

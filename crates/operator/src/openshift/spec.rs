@@ -14,9 +14,10 @@ pub(super) fn read(
     settings: &Settings,
 ) -> Result<ClusterReleaseSpec, String> {
     let mut capabilities = capabilities::requested(&spec["capabilities"])?;
-    if let Some((wanted, shown)) = capabilities.as_mut().zip(status.capabilities.as_ref()) {
+    if let Some((wanted, observed_status)) = capabilities.as_mut().zip(status.capabilities.as_ref())
+    {
         // None can be turned off again.
-        wanted.extend(shown.enabled.iter().cloned());
+        wanted.extend(observed_status.enabled.iter().cloned());
     }
     let named = |name: &Option<String>| name.as_ref().map(|name| json!({"name": name}));
     serde_json::from_value(json!({

@@ -8,7 +8,7 @@ use relsync_api::{
     Capabilities, ClusterReleaseSpec, ClusterReleaseStatus, Condition, DesiredRelease,
     HistoryEntry, Progress, conditions::*,
 };
-use relsync_cluster::clip;
+use relsync_cluster::truncate;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -79,7 +79,10 @@ fn write_capabilities(
     };
     let completed = status.last_completed().map(|entry| &*entry.version);
     let known = capabilities::known(completed.or(status.desired.as_ref().map(|it| &*it.version)));
-    let in_use = status.capabilities.iter().flat_map(|shown| &shown.enabled);
+    let in_use = status
+        .capabilities
+        .iter()
+        .flat_map(|observed_status| &observed_status.enabled);
     let is_enabled = |name: &&&str| {
         (spec.capabilities.as_ref()).is_none_or(|wanted| {
             wanted
@@ -106,7 +109,7 @@ fn write_condition(condition: &Condition, status: &ClusterReleaseStatus) -> Valu
             let lines = status
                 .failures
                 .iter()
-                .map(|failure| format!("\n* {}", clip(&failure.to_string(), 400)));
+                .map(|failure| format!("\n* {}", truncate(&failure.to_string(), 400)));
             condition.message.clone() + &lines.collect::<String>()
         }
         _ => condition.message.clone(),

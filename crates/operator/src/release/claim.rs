@@ -8,23 +8,24 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{RETRY, Snapshot};
-use crate::{Term, lease::Holder};
+use crate::{LeaderContext, lease::Holder};
 
 pub(super) const ANNOTATION: &str = "relsync.dev/claimed-by";
 
 /// An operator that has all releases, or no Lease, has no claim to make.
-fn claimant(term: &Term) -> Option<&Holder> {
-    term.holder
+fn claimant(leader: &LeaderContext) -> Option<&Holder> {
+    leader
+        .holder
         .as_ref()
-        .filter(|_| term.options.shard_selector.is_some())
+        .filter(|_| leader.options.shard_selector.is_some())
 }
 
 fn holder(snapshot: &Snapshot) -> Option<Holder> {
     serde_json::from_str(snapshot.claim.as_ref()?).ok()
 }
 
-pub(super) async fn acquire(term: &Term, mut snapshots: watch::Receiver<Snapshot>) {
-    let Some(me) = claimant(term) else { return };
+pub(super) async fn acquire(leader: &LeaderContext, mut snapshots: watch::Receiver<Snapshot>) {
+    let Some(me) = claimant(leader) else { return };
     let mut void = None;
     for failures in 1.. {
         let snapshot = snapshots.borrow_and_update().clone();
@@ -32,12 +33,12 @@ pub(super) async fn acquire(term: &Term, mut snapshots: watch::Receiver<Snapshot
             holder(&snapshot).filter(|other| other != me && Some(other) != void.as_ref())
         {
             tokio::select! {
-                () = other.gone(&term.home) => void = Some(other.clone()),
+                () = other.gone(&leader.management_cluster) => void = Some(other.clone()),
                 _ = snapshots.wait_for(|now| now.claim != snapshot.claim) => {}
             }
             continue;
         }
-        match annotate(term, &snapshot, json!(me).to_string().into()).await {
+        match annotate(leader, &snapshot, json!(me).to_string().into()).await {
             Ok(()) => return,
             Err(error) => tracing::debug!(%error, "cannot claim the release yet"),
         }
@@ -45,19 +46,24 @@ pub(super) async fn acquire(term: &Term, mut snapshots: watch::Receiver<Snapshot
     }
 }
 
-pub(super) async fn release(term: &Term, snapshot: &Snapshot) -> Result<(), ApiError> {
-    match claimant(term) {
+pub(super) async fn release(leader: &LeaderContext, snapshot: &Snapshot) -> Result<(), ApiError> {
+    match claimant(leader) {
         Some(me) if holder(snapshot).as_ref() == Some(me) => {
-            annotate(term, snapshot, Value::Null).await
+            annotate(leader, snapshot, Value::Null).await
         }
         _ => Ok(()),
     }
 }
 
 /// The resourceVersion makes sure that the labels and the claim are still as we saw them.
-async fn annotate(term: &Term, snapshot: &Snapshot, claim: Value) -> Result<(), ApiError> {
+async fn annotate(
+    leader: &LeaderContext,
+    snapshot: &Snapshot,
+    claim: Value,
+) -> Result<(), ApiError> {
     let patch = json!({"metadata": {"resourceVersion": snapshot.resource_version, "annotations": {ANNOTATION: claim}}});
-    term.home
+    leader
+        .management_cluster
         .patch(&snapshot.address(), Patch::Merge(&patch))
         .await
         .map(drop)

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use relsync_api::ClusterReleaseSpec;
-use relsync_applier::{ApplyState, Steering};
+use relsync_applier::{ApplyPolicy, ApplyState};
 use relsync_loader::{LoadState, Request};
 use relsync_payload::parse_version;
 
 use super::Snapshot;
-use crate::channel::{self, ChannelState, Question};
+use crate::channel::{self, ChannelQuery, ChannelState};
 
 pub(super) struct Inputs {
     pub request: Request,
-    pub steering: Steering,
-    pub question: Option<Question>,
+    pub policy: ApplyPolicy,
+    pub channel_query: Option<ChannelQuery>,
 }
 
 pub(super) fn inputs(
@@ -23,21 +23,21 @@ pub(super) fn inputs(
     channel: Option<&ChannelState>,
 ) -> Inputs {
     let spec: Arc<ClusterReleaseSpec> = snapshot.spec.clone().unwrap_or_default();
-    let shown = &snapshot.status;
+    let observed_status = &snapshot.status;
     let overdue = apply
         .filter(|apply| apply.overdue)
         .and_then(|apply| apply.revision);
-    let question = Question::new(&spec, accepted_version(snapshot, load));
-    let history = apply.map_or(&shown.history, |apply| &apply.history);
-    let guidance = question
-        .as_ref()
-        .map(|question| channel::guidance(&spec, shown, history, question, channel));
+    let channel_query = ChannelQuery::new(&spec, accepted_version(snapshot, load));
+    let history = apply.map_or(&observed_status.history, |apply| &apply.history);
+    let channel_input = channel_query.as_ref().map(|channel_query| {
+        channel::channel_input(&spec, observed_status, history, channel_query, channel)
+    });
     Inputs {
         request: Request::new(&spec, overdue)
-            .guided_by(guidance)
+            .with_channel(channel_input)
             .rendered_with(snapshot.rendering.clone()),
-        steering: Steering::new(&spec, snapshot.is_deleted),
-        question,
+        policy: ApplyPolicy::new(&spec, snapshot.is_deleted),
+        channel_query,
     }
 }
 

@@ -6,8 +6,8 @@ use futures::FutureExt;
 use relsync_cluster::Backoff;
 
 const RESTART: Backoff = Backoff {
-    first: Duration::from_millis(200),
-    most: Duration::from_mins(1),
+    initial: Duration::from_millis(200),
+    max: Duration::from_mins(1),
 };
 
 /// Runs what `start` returns, and starts it again whenever it panics.

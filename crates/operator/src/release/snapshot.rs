@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus, DeletionPolicy, FINALIZER};
-use relsync_cluster::{Address, Live, Resource};
+use relsync_cluster::{ApiResource, Live, ObjectRef};
 use relsync_payload::OpenShiftSettings;
 use serde_json::Value;
 
-use crate::api::Api;
+use crate::frontend::Frontend;
 
 #[derive(Clone)]
 pub(crate) struct Snapshot {
-    resource: Resource,
+    resource: ApiResource,
     pub name: Arc<str>,
     pub uid: Arc<str>,
     pub resource_version: Arc<str>,
@@ -23,17 +23,17 @@ pub(crate) struct Snapshot {
     /// Unreadable only if the CRD is not the one that this operator knows.
     pub spec: Result<Arc<ClusterReleaseSpec>, String>,
     pub status: Arc<ClusterReleaseStatus>,
-    /// As in [`Reading`](crate::api::Reading).
+    /// As in [`Decoded`](crate::api::Reading).
     pub own_status: Option<Arc<Value>>,
-    /// As in [`Reading`](crate::api::Reading).
+    /// As in [`Decoded`](crate::api::Reading).
     pub rendering: Option<OpenShiftSettings>,
 }
 
 impl Snapshot {
-    pub fn of(live: &Live, api: &dyn Api) -> Self {
-        let (meta, reading) = (&live.meta, api.read(live));
+    pub fn of(live: &Live, frontend: &dyn Frontend) -> Self {
+        let (meta, decoded) = (&live.meta, frontend.read(live));
         Self {
-            resource: api.resource(),
+            resource: frontend.resource(),
             name: meta.name.clone(),
             uid: meta.uid.clone(),
             resource_version: meta.resource_version.clone(),
@@ -41,14 +41,14 @@ impl Snapshot {
             is_deleted: meta.deletion_timestamp.is_some(),
             finalizers: meta.finalizers.clone(),
             claim: meta.annotations.get(super::claim::ANNOTATION).cloned(),
-            spec: reading.spec.map(Arc::new),
-            status: Arc::new(reading.status),
-            own_status: reading.own_status.map(Arc::new),
-            rendering: reading.rendering,
+            spec: decoded.spec.map(Arc::new),
+            status: Arc::new(decoded.status),
+            own_status: decoded.own_status.map(Arc::new),
+            rendering: decoded.rendering,
         }
     }
 
-    pub fn address(&self) -> Address {
+    pub fn address(&self) -> ObjectRef {
         self.resource.at("", &self.name)
     }
 

@@ -4,37 +4,37 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures::FutureExt;
 use relsync_api::ClusterReleaseStatus;
-use relsync_applier::{Applier, ApplyState, Steering};
+use relsync_applier::{Applier, ApplyPolicy, ApplyState};
 use relsync_cluster::Cluster;
-use relsync_loader::{LoadState, Loader, Request, Site};
+use relsync_loader::{LoadContext, LoadState, Loader, Request};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
 use super::{
-    Journal, Snapshot,
+    EventSink, Snapshot,
     inputs::{Inputs, accepted_version, inputs},
     restart::restarting,
 };
 use crate::{
-    Term,
-    channel::{Channel, ChannelState, Question},
+    LeaderContext,
+    channel::{Channel, ChannelQuery, ChannelState},
 };
 
 pub(super) struct Workers {
     snapshots: watch::Receiver<Snapshot>,
     requests: watch::Sender<Arc<Request>>,
-    steering: watch::Sender<Arc<Steering>>,
+    policy: watch::Sender<Arc<ApplyPolicy>>,
     reported: watch::Sender<Arc<ClusterReleaseStatus>>,
     states: States,
     stop: CancellationToken,
     loader: AbortOnDropHandle<()>,
     applier: AbortOnDropHandle<()>,
-    questions: watch::Sender<Option<Question>>,
+    channel_queries: watch::Sender<Option<ChannelQuery>>,
     channel: Channel,
     /// Runs only while the spec names a channel.
     channel_task: Option<AbortOnDropHandle<()>>,
-    journal: Arc<Journal>,
+    event_sink: Arc<EventSink>,
 }
 
 /// What the workers say of themselves.
@@ -47,59 +47,61 @@ pub(super) struct States {
 
 impl Workers {
     pub fn start(
-        term: &Term,
+        leader: &LeaderContext,
         target: &Cluster,
         snapshots: watch::Receiver<Snapshot>,
-        journal: &Arc<Journal>,
+        event_sink: &Arc<EventSink>,
     ) -> Self {
         let snapshot = snapshots.borrow().clone();
         let remembered = (snapshot.spec.as_ref().ok())
-            .and_then(|spec| Question::new(spec, accepted_version(&snapshot, None)))
-            .map(|question| Arc::new(ChannelState::remembered(question, &snapshot.status)));
+            .and_then(|spec| ChannelQuery::new(spec, accepted_version(&snapshot, None)))
+            .map(|channel_query| {
+                Arc::new(ChannelState::remembered(channel_query, &snapshot.status))
+            });
         let Inputs {
             request,
-            steering,
-            question,
+            policy,
+            channel_query,
         } = inputs(&snapshot, None, None, remembered.as_deref());
-        let questions = watch::Sender::new(question);
-        let (requests, steering) = (
+        let channel_queries = watch::Sender::new(channel_query);
+        let (requests, policy) = (
             watch::Sender::new(Arc::new(request)),
-            watch::Sender::new(Arc::new(steering)),
+            watch::Sender::new(Arc::new(policy)),
         );
         let reported = watch::Sender::new(snapshot.status);
-        let site = Site {
+        let context = LoadContext {
             name: snapshot.name,
-            namespace: term.options.namespace.as_str().into(),
-            home: term.home.clone(),
+            namespace: leader.options.namespace.as_str().into(),
+            management_cluster: leader.management_cluster.clone(),
             target: target.clone(),
-            options: term.options.loader.clone(),
+            options: leader.options.loader.clone(),
         };
-        let (load_journal, apply_journal) = (journal.clone(), journal.clone());
+        let (load_sink, apply_sink) = (event_sink.clone(), event_sink.clone());
         let loader = Loader {
-            site: site.clone(),
+            context: context.clone(),
             requests: requests.subscribe(),
             reported: reported.subscribe(),
             accepted: watch::Sender::new(None),
             state: watch::Sender::new(None),
-            observer: Arc::new(move |event| load_journal.loaded(event)),
+            observer: Arc::new(move |event| load_sink.loaded(event)),
         };
         let channel = Channel {
-            site: site.clone(),
-            interval: term.options.channels.interval,
-            risks: term.risks.clone(),
-            questions: questions.subscribe(),
+            context: context.clone(),
+            interval: leader.options.channels.interval,
+            risks: leader.risks.clone(),
+            channel_queries: channel_queries.subscribe(),
             state: watch::Sender::new(remembered),
         };
         let applier = Applier {
-            store: site.store(),
-            name: site.name,
-            home: site.home,
-            target: site.target,
+            store: context.store(),
+            name: context.name,
+            management_cluster: context.management_cluster,
+            target: context.target,
             accepted: loader.accepted.subscribe(),
-            steering: steering.subscribe(),
+            policy: policy.subscribe(),
             reported: reported.subscribe(),
             state: watch::Sender::new(None),
-            observer: Arc::new(move |event| apply_journal.applied(event)),
+            observer: Arc::new(move |event| apply_sink.applied(event)),
         };
         let states = States {
             load: loader.state.subscribe(),
@@ -108,25 +110,25 @@ impl Workers {
         };
         let stop = CancellationToken::new();
         let stopped = stop.clone();
-        let loader = spawn("loader", move || loader.clone().run().map(drop), journal);
+        let loader = spawn("loader", move || loader.clone().run().map(drop), event_sink);
         let applier = spawn(
             "applier",
             move || applier.clone().run(stopped.clone()),
-            journal,
+            event_sink,
         );
         Self {
             snapshots,
             requests,
-            steering,
+            policy,
             reported,
             states,
             stop,
             loader,
             applier,
-            questions,
+            channel_queries,
             channel,
             channel_task: None,
-            journal: journal.clone(),
+            event_sink: event_sink.clone(),
         }
     }
 
@@ -140,8 +142,8 @@ impl Workers {
             let snapshot = self.snapshots.borrow_and_update().clone();
             let Inputs {
                 request,
-                steering,
-                question,
+                policy,
+                channel_query,
             } = inputs(
                 &snapshot,
                 self.states.load.borrow_and_update().as_ref(),
@@ -150,8 +152,8 @@ impl Workers {
             );
             if snapshot.spec.is_ok() {
                 send_if_new(&self.requests, request);
-                send_if_new(&self.steering, steering);
-                self.ask_channel(question);
+                send_if_new(&self.policy, policy);
+                self.ask_channel(channel_query);
             }
             self.reported.send_replace(snapshot.status);
             tokio::select! {
@@ -164,11 +166,11 @@ impl Workers {
         }
     }
 
-    fn ask_channel(&mut self, question: Option<Question>) {
-        if *self.questions.borrow() != question {
-            self.questions.send_replace(question.clone());
+    fn ask_channel(&mut self, channel_query: Option<ChannelQuery>) {
+        if *self.channel_queries.borrow() != channel_query {
+            self.channel_queries.send_replace(channel_query.clone());
         }
-        if question.is_none() {
+        if channel_query.is_none() {
             if self.channel_task.take().is_some() {
                 self.channel.state.send_replace(None);
             }
@@ -177,7 +179,7 @@ impl Workers {
             self.channel_task = Some(spawn(
                 "channel",
                 move || channel.clone().run(),
-                &self.journal,
+                &self.event_sink,
             ));
         }
     }
@@ -200,10 +202,10 @@ fn send_if_new<T: PartialEq>(channel: &watch::Sender<Arc<T>>, value: T) {
 fn spawn<F: Future<Output = ()> + Send + 'static>(
     worker: &'static str,
     start: impl Fn() -> F + Send + 'static,
-    journal: &Arc<Journal>,
+    event_sink: &Arc<EventSink>,
 ) -> AbortOnDropHandle<()> {
-    let journal = journal.clone();
-    let task = restarting(start, move || journal.restarted(worker));
+    let event_sink = event_sink.clone();
+    let task = restarting(start, move || event_sink.restarted(worker));
     let span = tracing::info_span!("worker", role = worker);
     AbortOnDropHandle::new(tokio::spawn(task.instrument(span)))
 }

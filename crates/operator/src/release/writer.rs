@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use relsync_api::{ClusterReleaseStatus, FINALIZER, Time};
-use relsync_applier::{ApplyState, Hold};
+use relsync_applier::{ApplyState, Blocked};
 use relsync_cluster::{ApiError, Patch, version_number};
 use relsync_loader::{LoadState, Pending};
 use serde_json::{Value, json};
@@ -13,12 +13,11 @@ use tokio::{
 };
 
 use super::{
-    RETRY, Snapshot,
+    RETRY, Snapshot, debounce,
     inputs::{Inputs, inputs},
-    pace,
     workers::States,
 };
-use crate::{Term, status};
+use crate::{LeaderContext, status};
 
 /// Lets a burst of news settle, so that a small release gets few writes.
 const SETTLE: Duration = Duration::from_millis(40);
@@ -26,7 +25,7 @@ const SETTLE: Duration = Duration::from_millis(40);
 const GAP: Duration = Duration::from_millis(200);
 
 pub(super) struct Writer {
-    term: Arc<Term>,
+    leader: Arc<LeaderContext>,
     snapshots: watch::Receiver<Snapshot>,
     /// The last status that was worked out. Its transition times outlive a wipe.
     derived: Arc<ClusterReleaseStatus>,
@@ -36,10 +35,10 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(term: Arc<Term>, snapshots: watch::Receiver<Snapshot>) -> Self {
+    pub fn new(leader: Arc<LeaderContext>, snapshots: watch::Receiver<Snapshot>) -> Self {
         let derived = snapshots.borrow().status.clone();
         Self {
-            term,
+            leader,
             snapshots,
             derived,
             written: None,
@@ -76,10 +75,10 @@ impl Writer {
         let snapshot = self.snapshot();
         let (mut due, mut status) = (None, None);
         if self.derive(&snapshot, states) {
-            let (now, releases) = (Instant::now(), self.term.metrics.count_releases());
+            let (now, releases) = (Instant::now(), self.leader.metrics.count_releases());
             let since = unwritten_since.unwrap_or(now);
-            let patience = pace::patience(&snapshot.status, &self.derived, releases);
-            due = Some(since + patience).filter(|due| *due > now);
+            let delay = debounce::delay(&snapshot.status, &self.derived, releases);
+            due = Some(since + delay).filter(|due| *due > now);
             *unwritten_since = due.map(|_| since);
             status = due.is_none().then(|| self.derived.clone());
         }
@@ -100,29 +99,32 @@ impl Writer {
         else {
             return false;
         };
-        let source = asked.question.as_ref().map(|question| &question.source);
-        let facts = status::Facts {
+        let source = asked
+            .channel_query
+            .as_ref()
+            .map(|channel_query| &channel_query.source);
+        let input = status::StatusInput {
             generation: snapshot.generation,
             spec: &snapshot.spec.clone().unwrap_or_default(),
             tearing_down: snapshot.is_tearing_down(),
-            shown: &snapshot.status,
+            observed_status: &snapshot.status,
             load: &load,
             apply: &apply,
             channel: channel
                 .as_deref()
-                .filter(|state| Some(&state.question.source) == source),
+                .filter(|state| Some(&state.channel_query.source) == source),
         };
-        self.derived = Arc::new(status::derive(&facts, &self.derived, Time::now()));
+        self.derived = Arc::new(status::derive(&input, &self.derived, Time::now()));
         self.export(&snapshot.name, Some((&load, &apply)));
         true
     }
 
     /// Keeps status saying why no worker runs.
-    pub async fn report_hold(&mut self, hold: &Hold) -> Infallible {
+    pub async fn report_blocked(&mut self, blocked: &Blocked) -> Infallible {
         loop {
             let snapshot = self.snapshot();
-            self.derived = Arc::new(status::held(
-                hold,
+            self.derived = Arc::new(status::while_blocked(
+                blocked,
                 snapshot.generation,
                 &self.derived,
                 Time::now(),
@@ -154,14 +156,14 @@ impl Writer {
     ) {
         let wants_finalizer = snapshot.deletes_objects()
             && !(snapshot.is_deleted && (torn_down || !snapshot.has_finalizer()));
-        let written = match status.and_then(|status| self.term.api.status_update(&status, snapshot))
-        {
-            _ if wants_finalizer != snapshot.has_finalizer() => {
-                self.write_finalizer(snapshot, wants_finalizer).await
-            }
-            Some(status) => self.write_status(snapshot, &status).await,
-            None => return self.failures = 0,
-        };
+        let written =
+            match status.and_then(|status| self.leader.frontend.status_update(&status, snapshot)) {
+                _ if wants_finalizer != snapshot.has_finalizer() => {
+                    self.write_finalizer(snapshot, wants_finalizer).await
+                }
+                Some(status) => self.write_status(snapshot, &status).await,
+                None => return self.failures = 0,
+            };
         match written {
             Ok(written) => {
                 (self.written, self.failures) = (Some(written), 0);
@@ -169,7 +171,7 @@ impl Writer {
             }
             Err(error) => {
                 if !matches!(error.code(), Some(404 | 409)) {
-                    tracing::warn!(%error, "cannot write to the {}", self.term.api.resource().kind());
+                    tracing::warn!(%error, "cannot write to the {}", self.leader.frontend.resource().kind());
                 }
                 (self.written, self.failures) = (None, self.failures + 1);
                 RETRY.sleep(self.failures).await;
@@ -189,12 +191,12 @@ impl Writer {
             {"op": "add", "path": "/status", "value": status},
         ]);
         let written = self
-            .term
-            .home
+            .leader
+            .management_cluster
             .queued()
             .patch_status(&snapshot.address(), Patch::Json(&patch))
             .await?;
-        Ok(Snapshot::of(&written, &*self.term.api))
+        Ok(Snapshot::of(&written, &*self.leader.frontend))
     }
 
     async fn write_finalizer(
@@ -211,11 +213,11 @@ impl Writer {
         let patch = json!({"metadata": {"resourceVersion": snapshot.resource_version, "finalizers": finalizers}});
         Ok(Snapshot::of(
             &self
-                .term
-                .home
+                .leader
+                .management_cluster
                 .patch(&snapshot.address(), Patch::Merge(&patch))
                 .await?,
-            &*self.term.api,
+            &*self.leader.frontend,
         ))
     }
 
@@ -224,10 +226,10 @@ impl Writer {
             Some(Pending::Loading {
                 unaccepted_since, ..
             }) => Some(*unaccepted_since),
-            Some(Pending::Refused(refusal)) => Some(refusal.unaccepted_since),
+            Some(Pending::Rejected(rejection)) => Some(rejection.unaccepted_since),
             _ => self.derived.unaccepted_since(),
         };
-        self.term.metrics.update(name, |release| {
+        self.leader.metrics.update(name, |release| {
             release.status = self.derived.clone();
             release.unaccepted_since = unaccepted_since;
             if let Some((_, apply)) = states {
@@ -248,6 +250,6 @@ fn have_caught_up(
 ) -> bool {
     let accepted = load.accepted.as_ref().map(|accepted| accepted.revision);
     *load.request == asked.request
-        && *apply.steering == asked.steering
-        && (apply.revision == accepted || apply.hold.is_some() || snapshot.is_tearing_down())
+        && *apply.policy == asked.policy
+        && (apply.revision == accepted || apply.blocked.is_some() || snapshot.is_tearing_down())
 }

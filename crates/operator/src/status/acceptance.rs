@@ -4,8 +4,8 @@ use relsync_api::{Candidate, ConditionStatus, LoadStep, conditions as names};
 use relsync_loader::{Pending, SignerTrust};
 
 use super::{
-    Facts,
-    conditions::{Finding, finding},
+    StatusInput,
+    conditions::{ConditionDraft, draft},
 };
 
 fn named(candidate: &Candidate) -> String {
@@ -16,11 +16,11 @@ fn named(candidate: &Candidate) -> String {
     }
 }
 
-pub(super) fn release_accepted(facts: &Facts) -> Finding {
+pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
     let says = |status: ConditionStatus, reason: &str, message| {
-        finding(names::RELEASE_ACCEPTED, status, reason, message)
+        draft(names::RELEASE_ACCEPTED, status, reason, message)
     };
-    match (&facts.load.pending, &facts.load.accepted) {
+    match (&input.load.pending, &input.load.accepted) {
         (
             Some(Pending::Loading {
                 candidate, step, ..
@@ -48,16 +48,16 @@ pub(super) fn release_accepted(facts: &Facts) -> Finding {
             );
             says(ConditionStatus::Unknown, names::WAITING_FOR_WINDOW, message)
         }
-        (Some(Pending::Refused(refusal)), _) => {
+        (Some(Pending::Rejected(rejection)), _) => {
             let message = format!(
                 "{} is not accepted: {}",
-                named(&refusal.candidate),
-                refusal.message
+                named(&rejection.candidate),
+                rejection.message
             );
-            says(false.into(), &refusal.step.to_string(), message)
-                .since(Some(refusal.refused_since))
+            says(false.into(), &rejection.step.to_string(), message)
+                .since(Some(rejection.rejected_since))
         }
-        (Some(Pending::Held(error)), _) => says(
+        (Some(Pending::StoreUnavailable(error)), _) => says(
             false.into(),
             &LoadStep::LoadPayload.to_string(),
             format!("No release can be accepted: {error}"),
@@ -75,15 +75,19 @@ pub(super) fn release_accepted(facts: &Facts) -> Finding {
     }
 }
 
-pub(super) fn signer_trusted(facts: &Facts) -> Option<Finding> {
-    let version = &facts.load.accepted.as_ref()?.version;
+pub(super) fn signer_trusted(input: &StatusInput) -> Option<ConditionDraft> {
+    let version = &input.load.accepted.as_ref()?.version;
     let says = |status: ConditionStatus, reason, message| {
-        finding(names::SIGNER_TRUSTED, status, reason, message)
+        draft(names::SIGNER_TRUSTED, status, reason, message)
     };
-    let Some(signer) = &facts.load.signer else {
+    let Some(signer) = &input.load.signer else {
         // Until a new process has read the policy, what the last one found stands.
-        let shown = facts.shown.condition(names::SIGNER_TRUSTED)?;
-        return Some(says(shown.status, &shown.reason, shown.message.clone()));
+        let observed_status = input.observed_status.condition(names::SIGNER_TRUSTED)?;
+        return Some(says(
+            observed_status.status,
+            &observed_status.reason,
+            observed_status.message.clone(),
+        ));
     };
     Some(match signer {
         SignerTrust::Trusted(signers) => says(

@@ -1,10 +1,10 @@
 //! The list of conditions, and those that sum up the others. Each is decided in one function.
 
 use relsync_api::{ConditionStatus, LoadStep, Progress, Time, conditions as names};
-use relsync_applier::Hold;
+use relsync_applier::Blocked;
 
 use super::{
-    Facts,
+    StatusInput,
     acceptance::{release_accepted, signer_trusted},
     rollout::{available, failing, progressing, upgradeable},
     updates::retrieved_updates,
@@ -12,7 +12,7 @@ use super::{
 
 /// A condition, less its bookkeeping.
 #[derive(Clone)]
-pub(super) struct Finding {
+pub(super) struct ConditionDraft {
     pub type_: &'static str,
     pub status: ConditionStatus,
     pub reason: String,
@@ -21,13 +21,13 @@ pub(super) struct Finding {
     pub since: Option<Time>,
 }
 
-pub(super) fn finding(
+pub(super) fn draft(
     type_: &'static str,
     status: impl Into<ConditionStatus>,
     reason: &str,
     message: impl Into<String>,
-) -> Finding {
-    Finding {
+) -> ConditionDraft {
+    ConditionDraft {
         type_,
         status: status.into(),
         reason: reason.to_owned(),
@@ -36,7 +36,7 @@ pub(super) fn finding(
     }
 }
 
-impl Finding {
+impl ConditionDraft {
     pub fn since(self, since: Option<Time>) -> Self {
         Self { since, ..self }
     }
@@ -46,50 +46,54 @@ impl Finding {
     }
 }
 
-pub(super) fn all(facts: &Facts, progress: Option<&Progress>) -> Vec<Finding> {
+pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<ConditionDraft> {
     let (accepted, progressing, failing) = (
-        release_accepted(facts),
-        progressing(facts, progress),
-        failing(facts),
+        release_accepted(input),
+        progressing(input, progress),
+        failing(input),
     );
     let ready = ready(&accepted, &progressing, &failing);
     let [reconciling, stalled] = kstatus(&ready);
     let mut all = vec![
         accepted,
-        available(facts),
+        available(input),
         progressing,
         failing,
-        upgradeable(facts),
-        retrieved_updates(facts),
+        upgradeable(input),
+        retrieved_updates(input),
     ];
     all.extend(
-        signer_trusted(facts)
+        signer_trusted(input)
             .into_iter()
             .chain([ready, reconciling, stalled]),
     );
     all
 }
 
-pub(super) fn held(hold: &Hold) -> [Finding; 5] {
-    let ready = finding(names::READY, false, "Failing", &hold.message);
+pub(super) fn while_blocked(blocked: &Blocked) -> [ConditionDraft; 5] {
+    let ready = draft(names::READY, false, "Failing", &blocked.message);
     let [reconciling, stalled] = kstatus(&ready);
-    let accepted = finding(
+    let accepted = draft(
         names::RELEASE_ACCEPTED,
         false,
         &LoadStep::PreconditionChecks.to_string(),
-        &hold.message,
+        &blocked.message,
     );
     [
         accepted,
-        finding(names::FAILING, true, hold.reason, &hold.message),
+        draft(names::FAILING, true, blocked.reason, &blocked.message),
         ready,
         reconciling,
         stalled,
     ]
 }
 
-fn ready(accepted: &Finding, progressing: &Finding, failing: &Finding) -> Finding {
-    let not = |reason, cause: &Finding| finding(names::READY, false, reason, &cause.message);
+fn ready(
+    accepted: &ConditionDraft,
+    progressing: &ConditionDraft,
+    failing: &ConditionDraft,
+) -> ConditionDraft {
+    let not = |reason, cause: &ConditionDraft| draft(names::READY, false, reason, &cause.message);
     match (accepted.status, progressing.reason.as_str()) {
         (_, "Deleting") if !failing.holds() => not("Deleting", progressing),
         // While a way out of a failing release loads, that failure is old news.
@@ -100,17 +104,17 @@ fn ready(accepted: &Finding, progressing: &Finding, failing: &Finding) -> Findin
         (ConditionStatus::Unknown, _) => not(names::WAITING_FOR_WINDOW, accepted),
         (ConditionStatus::False, _) => not("ReleaseNotAccepted", accepted),
         (_, "Completed") => {
-            finding(names::READY, true, "Completed", &progressing.message).since(progressing.since)
+            draft(names::READY, true, "Completed", &progressing.message).since(progressing.since)
         }
         (_, "Suspended") => not("Suspended", progressing),
         _ => not("Progressing", progressing),
     }
 }
 
-fn kstatus(ready: &Finding) -> [Finding; 2] {
+fn kstatus(ready: &ConditionDraft) -> [ConditionDraft; 2] {
     let says = |type_, holds: bool| match holds {
-        true => finding(type_, true, &ready.reason, &ready.message),
-        false => finding(type_, false, "AsExpected", ""),
+        true => draft(type_, true, &ready.reason, &ready.message),
+        false => draft(type_, false, "AsExpected", ""),
     };
     let is_stalled = matches!(&*ready.reason, "Failing" | "ReleaseNotAccepted");
     [

@@ -1,29 +1,29 @@
 //! The conditions that follow from the applier's state.
 
 use relsync_api::{ConditionStatus, HistoryEntry, Progress, conditions as names};
-use relsync_cluster::enumerate;
+use relsync_cluster::join_limited;
 use relsync_loader::Pending;
 
 use super::{
-    Facts,
-    conditions::{Finding, finding},
+    StatusInput,
+    conditions::{ConditionDraft, draft},
 };
 
-pub(super) fn available(facts: &Facts) -> Finding {
-    let mut completed = facts
+pub(super) fn available(input: &StatusInput) -> ConditionDraft {
+    let mut completed = input
         .apply
         .history
         .iter()
         .filter(|entry| entry.is_completed());
     match (completed.clone().next(), completed.next_back()) {
-        (Some(last), Some(first)) => finding(
+        (Some(last), Some(first)) => draft(
             names::AVAILABLE,
             true,
             "Completed",
             format!("{} is installed.", last.version),
         )
         .since(first.completion_time),
-        _ => finding(
+        _ => draft(
             names::AVAILABLE,
             false,
             "NotInstalled",
@@ -33,37 +33,36 @@ pub(super) fn available(facts: &Facts) -> Finding {
 }
 
 /// The history entry of the accepted release, once its rollout has begun.
-fn current<'a>(facts: &Facts<'a>) -> Option<&'a HistoryEntry> {
-    let revision = facts.load.accepted.as_ref()?.revision;
-    facts
+fn current<'a>(input: &StatusInput<'a>) -> Option<&'a HistoryEntry> {
+    let revision = input.load.accepted.as_ref()?.revision;
+    input
         .apply
         .history
         .first()
         .filter(|newest| newest.revision == revision)
 }
 
-fn waits(facts: &Facts) -> String {
-    match facts.apply.waiting.count {
+fn waits(input: &StatusInput) -> String {
+    match input.apply.waiting.count {
         0 => String::new(),
-        _ => format!(", waiting for {}", facts.apply.waiting),
+        _ => format!(", waiting for {}", input.apply.waiting),
     }
 }
 
-pub(super) fn progressing(facts: &Facts, progress: Option<&Progress>) -> Finding {
-    let says = |status: bool, reason, message: String| {
-        finding(names::PROGRESSING, status, reason, message)
-    };
+pub(super) fn progressing(input: &StatusInput, progress: Option<&Progress>) -> ConditionDraft {
+    let says =
+        |status: bool, reason, message: String| draft(names::PROGRESSING, status, reason, message);
     let (done, total) = progress.map_or((0, 0), |progress| (progress.done, progress.total));
-    let version = facts
+    let version = input
         .load
         .accepted
         .as_ref()
         .map(|accepted| &accepted.version);
-    match (version, current(facts)) {
-        _ if facts.tearing_down => {
+    match (version, current(input)) {
+        _ if input.tearing_down => {
             let way_out =
                 "to leave the objects and finish at once, set spec.deletionPolicy to Orphan";
-            let suspended = if facts.spec.suspend {
+            let suspended = if input.spec.suspend {
                 " once spec.suspend is off"
             } else {
                 ""
@@ -73,7 +72,7 @@ pub(super) fn progressing(facts: &Facts, progress: Option<&Progress>) -> Finding
                 "Deleting",
                 format!(
                     "Deleting the release's objects{suspended}{}; {way_out}.",
-                    waits(facts)
+                    waits(input)
                 ),
             )
         }
@@ -82,7 +81,7 @@ pub(super) fn progressing(facts: &Facts, progress: Option<&Progress>) -> Finding
             says(false, "Completed", format!("{version} is rolled out."))
                 .since(entry.completion_time)
         }
-        (Some(version), _) if facts.spec.suspend => says(
+        (Some(version), _) if input.spec.suspend => says(
             false,
             "Suspended",
             format!(
@@ -94,36 +93,36 @@ pub(super) fn progressing(facts: &Facts, progress: Option<&Progress>) -> Finding
             "RollingOut",
             format!(
                 "Rolling out {version}: {done} of {total} done{}.",
-                waits(facts)
+                waits(input)
             ),
         )
         .since(entry.map(|entry| entry.started_time)),
     }
 }
 
-pub(super) fn failing(facts: &Facts) -> Finding {
-    let says = |reason: &str, message: String| finding(names::FAILING, true, reason, message);
-    let apply = facts.apply;
+pub(super) fn failing(input: &StatusInput) -> ConditionDraft {
+    let says = |reason: &str, message: String| draft(names::FAILING, true, reason, message);
+    let apply = input.apply;
     match (
-        &apply.hold,
-        &facts.load.pending,
+        &apply.blocked,
+        &input.load.pending,
         apply.failures.first.first(),
     ) {
-        (Some(hold), ..) => says(hold.reason, hold.message.clone()),
-        (_, Some(Pending::Held(error)), _) if facts.load.accepted.is_none() => {
+        (Some(blocked), ..) => says(blocked.reason, blocked.message.clone()),
+        (_, Some(Pending::StoreUnavailable(error)), _) if input.load.accepted.is_none() => {
             says(error.reason(), error.to_string())
         }
         _ if apply.overdue => {
-            let deadline = facts.spec.rollout.progress_deadline;
+            let deadline = input.spec.rollout.progress_deadline;
             says(
                 "ProgressDeadlineExceeded",
                 format!(
                     "The rollout has not completed within {deadline}{}.",
-                    waits(facts)
+                    waits(input)
                 ),
             )
         }
-        (_, _, Some(first)) if facts.tearing_down => says(
+        (_, _, Some(first)) if input.tearing_down => says(
             &first.reason,
             format!(
                 "{}. To leave the objects, set spec.deletionPolicy to Orphan.",
@@ -131,19 +130,19 @@ pub(super) fn failing(facts: &Facts) -> Finding {
             ),
         ),
         (_, _, Some(first)) => says(&first.reason, apply.failures.to_string()),
-        _ => finding(names::FAILING, false, "AsExpected", ""),
+        _ => draft(names::FAILING, false, "AsExpected", ""),
     }
 }
 
-pub(super) fn upgradeable(facts: &Facts) -> Finding {
-    let overrides = facts.spec.overrides.iter().filter(|o| o.unmanaged);
+pub(super) fn upgradeable(input: &StatusInput) -> ConditionDraft {
+    let overrides = input.spec.overrides.iter().filter(|o| o.unmanaged);
     let by_override = overrides.map(|o| {
         (
             "UnmanagedOverride",
             format!("an override leaves {} {} unmanaged", o.kind, o.name),
         )
     });
-    let by_component = facts.apply.components.iter().filter_map(|component| {
+    let by_component = input.apply.components.iter().filter_map(|component| {
         let blocks = |c: &&relsync_api::Condition| {
             c.type_ == names::UPGRADEABLE && c.status == ConditionStatus::False
         };
@@ -158,24 +157,29 @@ pub(super) fn upgradeable(facts: &Facts) -> Finding {
             format!(
                 "{} is not upgradeable: {}",
                 component.name,
-                relsync_cluster::clip(why, 400)
+                relsync_cluster::truncate(why, 400)
             ),
         ))
     });
     let blockers: Vec<_> = by_component.chain(by_override).collect();
     match blockers.first() {
-        None if facts.apply.has_unread_components
-            && let Some(shown) = facts
-                .shown
+        None if input.apply.has_unread_components
+            && let Some(observed_status) = input
+                .observed_status
                 .condition(names::UPGRADEABLE)
                 .filter(|it| it.reason == "ComponentNotUpgradeable") =>
         {
-            finding(names::UPGRADEABLE, false, &shown.reason, &shown.message)
+            draft(
+                names::UPGRADEABLE,
+                false,
+                &observed_status.reason,
+                &observed_status.message,
+            )
         }
-        None => finding(names::UPGRADEABLE, true, "AsExpected", ""),
+        None => draft(names::UPGRADEABLE, true, "AsExpected", ""),
         Some((reason, _)) => {
-            let list = enumerate(blockers.iter().map(|(_, why)| why), 5);
-            finding(
+            let list = join_limited(blockers.iter().map(|(_, why)| why), 5);
+            draft(
                 names::UPGRADEABLE,
                 false,
                 reason,

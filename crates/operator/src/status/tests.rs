@@ -7,7 +7,7 @@ use relsync_api::{
     Candidate, ConditionStatus, HistoryEntry, HistoryState, LoadStep, ObjectNote, conditions::*,
 };
 use relsync_applier::Notes;
-use relsync_cluster::store::Refusal;
+use relsync_cluster::store::Rejection;
 use relsync_loader::{Accepted, Request};
 use relsync_payload::ContentHash;
 
@@ -51,12 +51,12 @@ fn pending() -> impl Strategy<Value = Pending> {
             candidate: candidate(),
             is_automatic
         }),
-        (steps(), 0..5000usize).prop_map(move |(step, length)| Pending::Refused(Refusal {
+        (steps(), 0..5000usize).prop_map(move |(step, length)| Pending::Rejected(Rejection {
             request: ContentHash::of(b""),
             step,
             message: "€".repeat(length),
             candidate: candidate(),
-            refused_since: at(2),
+            rejected_since: at(2),
             unaccepted_since: at(1),
         })),
     ]
@@ -97,7 +97,7 @@ prop_compose! {
             version: version(revision),
             image: format!("r@{revision}"),
             revision,
-            shaping: ContentHash::of(b""),
+            render_settings: ContentHash::of(b""),
             capabilities: Default::default(),
         }));
         let failure: ObjectNote = serde_json::from_value(serde_json::json!(
@@ -112,7 +112,7 @@ prop_compose! {
                 progress: Progress { done, total: 5, components: Vec::new() },
                 failures: Notes { first: Vec::from_iter(fails.then_some(failure)), count: fails.into() },
                 overdue,
-                hold: held.then(|| Hold { reason: "TargetUnavailable", message: String::new() }),
+                blocked: held.then(|| Blocked { reason: "TargetUnavailable", message: String::new() }),
                 ..ApplyState::default()
             },
             suspend,
@@ -123,23 +123,23 @@ prop_compose! {
 impl Moment {
     fn status(
         &self,
-        shown: &ClusterReleaseStatus,
+        observed_status: &ClusterReleaseStatus,
         generation: i64,
         now: Time,
     ) -> ClusterReleaseStatus {
-        let facts = Facts {
+        let input = StatusInput {
             generation,
             spec: &ClusterReleaseSpec {
                 suspend: self.suspend,
                 ..ClusterReleaseSpec::default()
             },
             tearing_down: false,
-            shown,
+            observed_status,
             load: &self.load,
             apply: &self.apply,
             channel: None,
         };
-        derive(&facts, shown, now)
+        derive(&input, observed_status, now)
     }
 
     fn first_status(&self) -> ClusterReleaseStatus {
@@ -154,7 +154,7 @@ proptest! {
         let is_met = matches!(load.pending, None | Some(Pending::Waiting { is_automatic: true, .. }));
         let is_completed = (apply.history.first())
             .is_some_and(|newest| newest.is_completed() && Some(newest.revision) == apply.revision);
-        let is_failing = apply.failures.count > 0 || apply.overdue || apply.hold.is_some();
+        let is_failing = apply.failures.count > 0 || apply.overdue || apply.blocked.is_some();
         prop_assert_eq!(status.is_true(FAILING), is_failing);
         prop_assert_eq!(status.is_true(READY), is_met && is_completed && !is_failing);
         let kstatus = [READY, RECONCILING, STALLED].map(|type_| status.is_true(type_));
@@ -177,32 +177,32 @@ proptest! {
             status
         };
         prop_assert_eq!(of_accepted(&moment), of_accepted(&without));
-        if let Some(Pending::Refused(refusal)) = &moment.load.pending {
+        if let Some(Pending::Rejected(rejection)) = &moment.load.pending {
             let accepted = moment.first_status().condition(RELEASE_ACCEPTED).cloned().unwrap();
-            prop_assert_eq!((accepted.status, accepted.reason), (ConditionStatus::False, refusal.step.to_string()));
-            prop_assert_eq!(accepted.last_transition_time, Some(refusal.refused_since));
+            prop_assert_eq!((accepted.status, accepted.reason), (ConditionStatus::False, rejection.step.to_string()));
+            prop_assert_eq!(accepted.last_transition_time, Some(rejection.rejected_since));
             prop_assert!(accepted.message.starts_with("9.9.9") && accepted.message.len() <= 8000);
         }
     }
 
     #[test]
     fn status_moves_only_when_the_facts_do(moments in prop::collection::vec(moment(), 1..8)) {
-        let mut shown = ClusterReleaseStatus::default();
+        let mut observed_status = ClusterReleaseStatus::default();
         for (moment, generation) in moments.iter().zip(1..) {
-            let status = moment.status(&shown, generation, at(100 * generation));
+            let status = moment.status(&observed_status, generation, at(100 * generation));
             for condition in &status.conditions {
                 prop_assert_eq!(condition.observed_generation, Some(generation));
-                if let Some(before) = shown.condition(&condition.type_).filter(|it| it.status == condition.status) {
+                if let Some(before) = observed_status.condition(&condition.type_).filter(|it| it.status == condition.status) {
                     prop_assert_eq!(condition.last_transition_time, before.last_transition_time);
                 }
             }
-            if let (Some(now), Some(before)) = (&status.progress, &shown.progress) {
-                prop_assert!(status.desired != shown.desired || now.done >= before.done);
+            if let (Some(now), Some(before)) = (&status.progress, &observed_status.progress) {
+                prop_assert!(status.desired != observed_status.desired || now.done >= before.done);
             }
             // Otherwise each write would call for another.
             let stored = serde_json::from_value(serde_json::json!(status)).unwrap();
             prop_assert_eq!(&moment.status(&stored, generation, at(100 * generation + 50)), &status);
-            shown = status;
+            observed_status = status;
         }
     }
 }

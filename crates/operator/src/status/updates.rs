@@ -3,25 +3,25 @@
 use relsync_api::{ConditionStatus, conditions::RETRIEVED_UPDATES};
 
 use super::{
-    Facts,
-    conditions::{Finding, finding},
+    StatusInput,
+    conditions::{ConditionDraft, draft},
 };
 
-pub(super) fn retrieved_updates(facts: &Facts) -> Finding {
+pub(super) fn retrieved_updates(input: &StatusInput) -> ConditionDraft {
     let says = |status: ConditionStatus, reason: &str, message: String| {
-        finding(RETRIEVED_UPDATES, status, reason, message)
+        draft(RETRIEVED_UPDATES, status, reason, message)
     };
-    let Some(channel) = &facts.spec.channel else {
+    let Some(channel) = &input.spec.channel else {
         return says(false.into(), "NoChannel", "No channel is set.".into());
     };
     // After a restart, what the last process found stands until this one knows better.
-    let shown = facts
-        .shown
+    let observed_status = input
+        .observed_status
         .condition(RETRIEVED_UPDATES)
-        .filter(|it| it.observed_generation == Some(facts.generation));
+        .filter(|it| it.observed_generation == Some(input.generation));
     match (
-        facts.channel.and_then(|state| state.outcome.as_ref()),
-        shown,
+        input.channel.and_then(|state| state.outcome.as_ref()),
+        observed_status,
     ) {
         (Some(Ok(())), _) => says(
             true.into(),
@@ -36,7 +36,11 @@ pub(super) fn retrieved_updates(facts: &Facts) -> Finding {
                 failure.message
             ),
         ),
-        (None, Some(shown)) => says(shown.status, &shown.reason, shown.message.clone()),
+        (None, Some(observed_status)) => says(
+            observed_status.status,
+            &observed_status.reason,
+            observed_status.message.clone(),
+        ),
         (None, None) => says(
             ConditionStatus::Unknown,
             "Retrieving",

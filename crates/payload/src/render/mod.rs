@@ -14,7 +14,7 @@ use std::collections::{HashMap, hash_map::Entry};
 
 use self::scope::Definitions;
 use crate::{
-    ContentHash, HASH_ANNOTATION, Object, OpenShiftSettings, Payload, Place, Problems,
+    ApplyPosition, ContentHash, HASH_ANNOTATION, Object, OpenShiftSettings, Payload, Problems,
     RELEASE_LABEL, Release, ReleaseInfo, Settings, Until, Wait,
     manifest::{Manifest, check_namespace},
     openshift,
@@ -170,7 +170,7 @@ fn refuse_duplicates(manifests: &[Manifest], problems: &mut Problems) {
 }
 
 /// Hashes the finished manifest, and marks it as its release's.
-fn seal(manifest: Manifest, place: Place, waits: Vec<Wait>, settings: &Settings) -> Object {
+fn seal(manifest: Manifest, place: ApplyPosition, waits: Vec<Wait>, settings: &Settings) -> Object {
     let hash = ContentHash::of(manifest.body.get().as_bytes());
     let body = match &settings.owner {
         None => (*manifest.body).to_owned(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Place, Until, Wait, manifest::Manifest};
+use crate::{ApplyPosition, Until, Wait, manifest::Manifest};
 
 /// A wait that could never end, between two positions in the release.
 pub(super) struct EndlessWait {
@@ -11,7 +11,7 @@ pub(super) struct EndlessWait {
 }
 
 impl EndlessWait {
-    pub fn explain(&self, manifests: &[Manifest], places: &[Place]) -> String {
+    pub fn explain(&self, manifests: &[Manifest], places: &[ApplyPosition]) -> String {
         let to = self.wait.index as usize;
         let (waiter, needed) = (&manifests[self.from].id, &manifests[to]);
         let need = match self.wait.until {
@@ -34,7 +34,10 @@ impl EndlessWait {
 }
 
 /// Takes out of `waits` just enough for every object to get its turn. `places` are sorted.
-pub(super) fn remove_endless_waits(places: &[Place], waits: &mut [Vec<Wait>]) -> Vec<EndlessWait> {
+pub(super) fn remove_endless_waits(
+    places: &[ApplyPosition],
+    waits: &mut [Vec<Wait>],
+) -> Vec<EndlessWait> {
     let mut endless = Vec::new();
     for (from, waits) in waits.iter_mut().enumerate() {
         let own = &places[from];
@@ -80,7 +83,7 @@ struct Step {
 }
 
 impl<'a> Rollout<'a> {
-    fn new(places: &[Place], waits: &'a mut [Vec<Wait>]) -> Self {
+    fn new(places: &[ApplyPosition], waits: &'a mut [Vec<Wait>]) -> Self {
         let (mut steps, mut step_of) = (Vec::new(), Vec::with_capacity(places.len()));
         for members in places.chunk_by(PartialEq::eq) {
             let start = step_of.len();

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use crate::{
-    Place,
+    ApplyPosition,
     kinds::Phase,
     layout::{TEMPLATE_FOLDER, file_name},
     manifest::Manifest,
@@ -20,7 +20,7 @@ enum Rank<'a> {
 }
 
 /// The manifests in apply order, and the place of each.
-pub(super) fn sort(mut manifests: Vec<Manifest>) -> (Vec<Place>, Vec<Manifest>) {
+pub(super) fn sort(mut manifests: Vec<Manifest>) -> (Vec<ApplyPosition>, Vec<Manifest>) {
     let mut keys: Vec<_> = (manifests.iter().enumerate())
         .map(|(position, manifest)| (key(manifest, position), position))
         .collect();
@@ -31,7 +31,7 @@ pub(super) fn sort(mut manifests: Vec<Manifest>) -> (Vec<Place>, Vec<Manifest>) 
     for component in keys.chunk_by(|(a, _), (b, _)| (a.0, a.1) == (b.0, b.1)) {
         for (step, members) in (0..).zip(component.chunk_by(|(a, _), (b, _)| a == b)) {
             places.extend(members.iter().map(|&((level, name, _), _)| {
-                Place {
+                ApplyPosition {
                     level,
                     component: components
                         .entry(name)

@@ -70,7 +70,7 @@ fn the_plan_follows_paths_kinds_and_needs() {
     ];
     let folder = folder.each_ref().map(|(name, text)| (*name, text.as_str()));
     let release = try_render(&folder, &Settings::default()).unwrap().release;
-    insta::assert_snapshot!(release.plan());
+    insta::assert_snapshot!(release.order_graph());
 }
 
 #[test]
@@ -112,8 +112,8 @@ fn matching_webhooks_to_their_backends_has_a_limit() {
 }
 
 /// Whether everything gets its turn, by the plainest reading of the rules.
-fn finishes(places: &[Place], needs: &dyn Fn(usize) -> Vec<usize>) -> bool {
-    let precedes = |a: &Place, b: &Place| {
+fn finishes(places: &[ApplyPosition], needs: &dyn Fn(usize) -> Vec<usize>) -> bool {
+    let precedes = |a: &ApplyPosition, b: &ApplyPosition| {
         a.level < b.level || (a.level == b.level && a.component == b.component && a.step < b.step)
     };
     let mut done = vec![false; places.len()];

@@ -45,7 +45,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = match args.output {
         Style::Mermaid => fmt::from_fn(|f| graph.mermaid(f)).to_string(),
         Style::Dot => fmt::from_fn(|f| graph.dot(f)).to_string(),
-        Style::Text => release.plan().to_string(),
+        Style::Text => release.order_graph().to_string(),
     };
     output::line(output::plain(text.trim_end()))?;
     Ok(ExitCode::SUCCESS)

@@ -7,9 +7,9 @@ use console::Term;
 use crate::{
     connect::ClusterArgs,
     output::{self, Format},
+    release_view::ReleaseView,
     releases::{self, Releases},
-    screen::{self, Page},
-    situation::Situation,
+    ui::{self, Page},
 };
 
 /// List a release's rollouts, newest first
@@ -31,12 +31,12 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
     let release = releases.get(&args.name).await?;
-    let situation = Situation::of(&release);
+    let release_view = ReleaseView::of(&release);
     if let Some(format) = args.output {
-        output::document(&situation.status.history, format)?;
+        output::document(&release_view.status.history, format)?;
     } else {
         let mut page = Page::on(&Term::stdout());
-        screen::history(&mut page, situation);
+        ui::history(&mut page, release_view);
         output::line(page.finish())?;
     }
     Ok(ExitCode::SUCCESS)

@@ -3,8 +3,8 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use relsync_cluster::{Address, Cluster, Detail, Query, Resource, Write, WriteError};
-use relsync_payload::{ContentHash, Object, ObjectId, Origin, Place};
+use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query, Write, WriteError};
+use relsync_payload::{ApplyPosition, ContentHash, Object, ObjectId, Origin};
 use relsync_source::Reference;
 use serde_json::Value;
 
@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let cluster = args.cluster.connect().await?;
     let deployment =
-        Resource::new("apps/v1", "Deployment", "deployments", true).at(NAMESPACE, "relsync");
+        ApiResource::new("apps/v1", "Deployment", "deployments", true).at(NAMESPACE, "relsync");
     if let Some(live) = cluster.get(&deployment).await.ok().flatten() {
         refuse_to_drop_flags(&live.value(), &manifests, &args.image)?;
         // Only a warning: installing is also the way back from a self-update that left no operator.
@@ -132,7 +132,7 @@ fn object(manifest: &Value) -> anyhow::Result<Object> {
             file: "install.yaml".into(),
             line: 0,
         },
-        place: Place {
+        place: ApplyPosition {
             level: 0,
             component: "relsync".into(),
             step: 0,
@@ -164,7 +164,7 @@ async fn apply(cluster: &Cluster, object: &Object) -> anyhow::Result<()> {
 
 async fn wait(
     cluster: &Cluster,
-    deployment: &Address,
+    deployment: &ObjectRef,
     limit: relsync_api::Duration,
 ) -> anyhow::Result<()> {
     let mut progress = "the cluster did not answer".to_owned();
@@ -204,8 +204,8 @@ fn unfinished(deployment: &Value) -> Option<String> {
 
 /// Why some Pod of the operator does not run, such as `ImagePullBackOff`.
 async fn stuck_pod(cluster: &Cluster) -> Option<String> {
-    let pods =
-        Query::all(Resource::new("v1", "Pod", "pods", true), Detail::Whole).in_namespace(NAMESPACE);
+    let pods = Query::all(ApiResource::new("v1", "Pod", "pods", true), Detail::Whole)
+        .in_namespace(NAMESPACE);
     let mut cause = None;
     let listing = cluster.list(&pods, |pod| {
         let status = pod.field("status");

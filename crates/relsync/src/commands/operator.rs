@@ -117,7 +117,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             source_limits: args.limits.source(),
             payload_limits: args.limits.payload(),
             trusted_keys: args.trusted_keys,
-            regime: openshift.as_ref().map(|settings| settings.regime()),
+            acceptance_policy: openshift
+                .as_ref()
+                .map(|settings| settings.acceptance_policy()),
             ..Default::default()
         }),
     };

@@ -6,8 +6,8 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, bail};
 use relsync_loader::{
-    Options, Site,
-    preview::{self, PreviewError},
+    LoadContext, Options,
+    plan::{self, PlanError},
 };
 
 use self::report::{Outcome, Report};
@@ -53,12 +53,13 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let image = args.to_image.parse().context("--to-image")?;
     let releases = Releases::connect(&args.cluster).await?;
-    let (release, home) = (releases.get(&args.name).await?, releases.cluster());
-    let target = relsync_operator::target_of(&release.spec, home, &args.namespace).await;
-    let site = Site {
+    let (release, management_cluster) = (releases.get(&args.name).await?, releases.cluster());
+    let target =
+        relsync_operator::target_of(&release.spec, management_cluster, &args.namespace).await;
+    let context = LoadContext {
         name: args.name.into(),
         namespace: args.namespace.into(),
-        home: home.clone(),
+        management_cluster: management_cluster.clone(),
         target: target.map_err(anyhow::Error::msg)?,
         options: Arc::new(Options {
             source_limits: args.limits.source(),
@@ -67,11 +68,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             ..Options::default()
         }),
     };
-    let report = match preview::run(&site, &release, image).await {
-        Err(error @ PreviewError::NotStored(_)) => {
+    let report = match plan::run(&context, &release, image).await {
+        Err(error @ PlanError::NotStored(_)) => {
             bail!("{error}; pass the operator's with --namespace")
         }
-        preview => Report::new(preview?)?,
+        plan => Report::new(plan?)?,
     };
     let printed = match args.output {
         Some(format) => output::document(&report, format),

@@ -9,8 +9,8 @@ use relsync_payload::parse_version;
 use crate::{
     connect::ClusterArgs,
     output,
+    release_view::ReleaseView,
     releases::{self, Releases},
-    situation::Situation,
     wait::WaitArgs,
 };
 
@@ -39,7 +39,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
     let release = releases.get(&args.name).await?;
-    let (target, effects) = plan(Situation::of(&release))?;
+    let (target, effects) = plan(ReleaseView::of(&release))?;
     if args.dry_run {
         for effect in effects {
             output::line(output::one_line(&effect))?;
@@ -61,11 +61,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Where a rollback goes, and everything about it that could surprise.
-fn plan(situation: Situation<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)> {
-    let name = situation.name;
-    let (Some(from), Some(target)) = (situation.accepted_version(), situation.rollback_target())
-    else {
-        let hint = match situation.candidate() {
+fn plan(release_view: ReleaseView<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)> {
+    let name = release_view.name;
+    let (Some(from), Some(target)) = (
+        release_view.accepted_version(),
+        release_view.rollback_target(),
+    ) else {
+        let hint = match release_view.candidate() {
             Some(_) => format!("`relsync update {name} --clear` withdraws the pending request"),
             None => format!("see `relsync history {name}`"),
         };
@@ -73,7 +75,7 @@ fn plan(situation: Situation<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)
     };
     let (to, image) = (&target.version, &target.image);
     let mut effects = vec![format!("Rolling {name} back from {from} to {to} ({image})")];
-    if situation.unfinished().is_some() {
+    if release_view.unfinished().is_some() {
         effects.push(format!("This abandons the unfinished rollout of {from}."));
     }
     if let (Ok(from), Ok(to)) = (parse_version(from), parse_version(to))
@@ -83,7 +85,7 @@ fn plan(situation: Situation<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)
             "{to} is the higher version, but it ran before {from}."
         ));
     }
-    if let Some((version, pending)) = situation.candidate()
+    if let Some((version, pending)) = release_view.candidate()
         && pending.map(payload_digest) != Some(payload_digest(image))
     {
         let pending = version.or(pending).unwrap_or("new settings");
@@ -91,7 +93,7 @@ fn plan(situation: Situation<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)
             "This replaces the request for {pending}, which was not accepted, and leaves {from} too."
         ));
     }
-    if situation.release.spec.suspend {
+    if release_view.release.spec.suspend {
         effects.push(format!(
             "{name} is suspended: nothing moves until it is resumed."
         ));
@@ -102,12 +104,12 @@ fn plan(situation: Situation<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::screen::samples::*;
+    use crate::ui::samples::*;
     use serde_json::{Value, json};
 
     fn planned(sample: Value, history: &[Value]) -> anyhow::Result<String> {
         let release = release(with(sample, json!({"status": {"history": history}})));
-        Ok(plan(Situation::of(&release))?.1.join("\n"))
+        Ok(plan(ReleaseView::of(&release))?.1.join("\n"))
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::{
     connect::ClusterArgs,
     output::{self, Format},
     releases::{self, Releases},
-    screen::{self, Live, Page, Stream},
+    ui::{self, Live, Page, Stream},
 };
 
 /// Show what runs, what was asked for, what is in the way, and what to do next
@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         print(&args, &found, format)?;
     } else {
         let mut page = Page::on(&Term::stdout());
-        screen::status(&mut page, &found);
+        ui::status(&mut page, &found);
         output::line(page.finish())?;
     }
     Ok(ExitCode::SUCCESS)
@@ -65,7 +65,7 @@ async fn watch(args: &Args, releases: &Releases) -> anyhow::Result<ExitCode> {
         }
         let seen = Some(serde_json::to_string(&latest)?);
         match (args.output, &latest) {
-            (None, _) => live.draw(screen::status)?,
+            (None, _) => live.draw(ui::status)?,
             _ if before == seen => {}
             (Some(_), Err(outage)) => output::notice(outage),
             (Some(format), Ok(found)) => {

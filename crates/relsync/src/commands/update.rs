@@ -11,8 +11,8 @@ use crate::{
     channel,
     connect::ClusterArgs,
     output,
+    release_view::ReleaseView,
     releases::{self, Releases},
-    situation::Situation,
     wait::WaitArgs,
 };
 
@@ -74,7 +74,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
     let releases = Releases::connect(&args.cluster).await?;
     let release = releases.get(&args.name).await?;
-    let before = Situation::of(&release);
+    let before = ReleaseView::of(&release);
     if args.target.to_latest {
         let Some(latest) = channel::latest(before)? else {
             let version = before.accepted_version().unwrap_or_default();
@@ -99,7 +99,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    fn request(&self, before: Situation) -> anyhow::Result<Option<DesiredUpdate>> {
+    fn request(&self, before: ReleaseView) -> anyhow::Result<Option<DesiredUpdate>> {
         if self.target.clear {
             return Ok(None);
         }
@@ -133,7 +133,7 @@ impl Args {
 }
 
 /// The version of `image`, from what the operator has reported or else from its tag.
-fn version_of(image: &str, before: Situation) -> Option<String> {
+fn version_of(image: &str, before: ReleaseView) -> Option<String> {
     let same = |other: &str| payload_digest(other) == payload_digest(image);
     let requested = before
         .request()
@@ -150,7 +150,7 @@ fn version_of(image: &str, before: Situation) -> Option<String> {
     parse_version(&tag).is_ok().then_some(tag)
 }
 
-fn describe_request(before: Situation, request: &DesiredUpdate) -> String {
+fn describe_request(before: ReleaseView, request: &DesiredUpdate) -> String {
     let target = request.image.as_ref().or(request.version.as_ref());
     let (name, target) = (before.name, target.map_or("", String::as_str));
     if before.request() == Some(request) {
@@ -174,7 +174,7 @@ fn describe_request(before: Situation, request: &DesiredUpdate) -> String {
     text
 }
 
-fn describe_clearing(before: Situation) -> String {
+fn describe_clearing(before: ReleaseView) -> String {
     let name = before.name;
     match (before.request(), before.accepted_version()) {
         (None, _) => format!("{name} has no request to withdraw"),
@@ -192,12 +192,12 @@ fn describe_clearing(before: Situation) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::screen::samples::*;
+    use crate::ui::samples::*;
 
     #[test]
     fn a_waiver_is_for_the_version_of_the_named_image_and_no_other() {
         let release = release(refused());
-        let version = |image: &str| version_of(image, Situation::of(&release));
+        let version = |image: &str| version_of(image, ReleaseView::of(&release));
         assert_eq!(version(&image('b')).unwrap(), "1.3.0");
         assert_eq!(version(&image('a')).unwrap(), "1.2.0");
         assert_eq!(version("registry.example/platform:2.0.0").unwrap(), "2.0.0");

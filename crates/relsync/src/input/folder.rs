@@ -82,14 +82,14 @@ impl Walk {
         let size = size.with_context(|| format!("cannot read {name}"))? as u64;
         self.count += 1;
         self.bytes += size;
-        for (limit, amount, most) in [
+        for (limit, amount, max) in [
             ("file-bytes", size, self.limits.file_bytes),
             ("payload-bytes", self.bytes, self.limits.payload_bytes),
             ("files", self.count, self.limits.files),
         ] {
             ensure!(
-                amount <= most,
-                "{name} takes the payload over the limit {limit}={most}; \
+                amount <= max,
+                "{name} takes the payload over the limit {limit}={max}; \
                  raise it with --limit, here and for the operator"
             );
         }

@@ -1,6 +1,6 @@
 //! Compares two versions of a CRD, and says which stored objects need a look.
 
-use relsync_cluster::Resource;
+use relsync_cluster::ApiResource;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
@@ -51,7 +51,7 @@ struct Version {
 #[derive(Default)]
 pub(super) struct Comparison {
     /// What is wrong whatever is stored.
-    pub faults: Vec<String>,
+    pub failures: Vec<String>,
     /// What cannot be judged.
     pub unjudged: Vec<String>,
     pub readings: Vec<Reading>,
@@ -60,7 +60,7 @@ pub(super) struct Comparison {
 /// Objects to list, and the schemas to hold them against.
 pub(super) struct Reading {
     pub group: String,
-    pub resource: Resource,
+    pub resource: ApiResource,
     /// The version that `new` is the schema of.
     pub version: String,
     /// Whether other versions of the kind may have other fields.
@@ -112,7 +112,7 @@ impl Definition {
             ..
         } = &self.spec;
         if *scope != new.spec.scope {
-            comparison.faults.push(format!(
+            comparison.failures.push(format!(
                 "changes its scope from {scope} to {}, which takes a CRD of another name",
                 new.spec.scope
             ));
@@ -124,7 +124,7 @@ impl Definition {
             .flatten();
         let stored: Vec<_> = stored.collect();
         for name in stored.iter().filter(|name| new.version(name).is_none()) {
-            comparison.faults.push(format!(
+            comparison.failures.push(format!(
                 "removes version {name}, which status.storedVersions still lists: first run a release that \
                  stores another version, write every {} once more, and take {name} out of status.storedVersions",
                 names.kind
@@ -156,7 +156,7 @@ impl Definition {
                 comparison.readings.push(Reading {
                     is_converted,
                     group: group.clone(),
-                    resource: Resource::new(
+                    resource: ApiResource::new(
                         &api_version,
                         &names.kind,
                         &names.plural,

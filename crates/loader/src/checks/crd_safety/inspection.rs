@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use relsync_cluster::{Live, enumerate};
+use relsync_cluster::{Live, join_limited};
 use relsync_payload::{ObjectId, Origin};
 use serde_json::Value;
 
 use super::{
-    Rewrite,
+    ApplyEstimate,
     definition::Reading,
     schema::{self, Schema},
     shape,
@@ -22,12 +22,12 @@ pub(super) struct Inspection {
     schema: Option<Schema>,
     has_new_rules: bool,
     pub objects: usize,
-    pub misfits: Vec<Misfit>,
+    pub invalid_objects: Vec<InvalidObject>,
     unnamed: usize,
     lost_status: BTreeSet<String>,
 }
 
-pub(super) struct Misfit {
+pub(super) struct InvalidObject {
     pub id: ObjectId,
     pub resource_version: Arc<str>,
     causes: String,
@@ -40,7 +40,7 @@ impl Inspection {
             schema: None,
             has_new_rules: false,
             objects: 0,
-            misfits: Vec::new(),
+            invalid_objects: Vec::new(),
             unnamed: 0,
             lost_status: BTreeSet::new(),
         }
@@ -58,21 +58,21 @@ impl Inspection {
         )
     }
 
-    pub fn add(&mut self, objects: Vec<(Live, Option<Rewrite>)>) -> Result<(), String> {
-        for (live, rewrite) in objects {
+    pub fn add(&mut self, objects: Vec<(Live, Option<ApplyEstimate>)>) -> Result<(), String> {
+        for (live, apply_estimate) in objects {
             self.objects += 1;
-            let causes = self.judge(live.value(), rewrite.as_ref())?;
+            let causes = self.judge(live.value(), apply_estimate.as_ref())?;
             if causes.is_empty() {
                 continue;
             }
-            if self.misfits.len() == NAMED {
+            if self.invalid_objects.len() == NAMED {
                 self.unnamed += 1;
                 continue;
             }
-            self.misfits.push(Misfit {
+            self.invalid_objects.push(InvalidObject {
                 id: self.id_of(&live),
                 resource_version: live.meta.resource_version,
-                causes: enumerate(causes, 3),
+                causes: join_limited(causes, 3),
             });
         }
         Ok(())
@@ -82,7 +82,7 @@ impl Inspection {
     fn judge(
         &mut self,
         mut object: Value,
-        rewrite: Option<&Rewrite>,
+        apply_estimate: Option<&ApplyEstimate>,
     ) -> Result<Vec<String>, String> {
         let Reading { old, new, .. } = &mut self.reading;
         let schema = match &mut self.schema {
@@ -93,7 +93,7 @@ impl Inspection {
             }
         };
         let mut violations = Vec::new();
-        if let Some(rewrite) = rewrite {
+        if let Some(apply_estimate) = apply_estimate {
             // The rollout mends its own objects, provided that it can still apply over them.
             let mut stored = object.clone();
             shape::conform(&mut stored, old, new);
@@ -103,7 +103,7 @@ impl Inspection {
                     .into_iter()
                     .filter(|v| v.is_mistyped),
             );
-            rewrite.apply_to(&mut object);
+            apply_estimate.apply_to(&mut object);
         }
         let effects = shape::conform(&mut object, old, new);
         violations.extend(
@@ -128,12 +128,16 @@ impl Inspection {
     }
 
     /// The misfits, in words. `origin` is the CRD's.
-    pub fn faults(&self, origin: &Origin) -> Vec<String> {
+    pub fn failures(&self, origin: &Origin) -> Vec<String> {
         let schema = format!("the new schema of {} ({origin})", self.reading.version);
-        let named =
-            |misfit: &Misfit| format!("{} does not fit {schema}: {}", misfit.id, misfit.causes);
+        let named = |invalid_object: &InvalidObject| {
+            format!(
+                "{} does not fit {schema}: {}",
+                invalid_object.id, invalid_object.causes
+            )
+        };
         let rest = (self.unnamed > 0).then(|| format!("nor do {} more of that kind", self.unnamed));
-        self.misfits.iter().map(named).chain(rest).collect()
+        self.invalid_objects.iter().map(named).chain(rest).collect()
     }
 
     /// What is worth knowing about the CRD, though no reason to refuse it.
@@ -163,7 +167,7 @@ impl Inspection {
 
 #[cfg(test)]
 mod tests {
-    use relsync_cluster::Resource;
+    use relsync_cluster::ApiResource;
     use serde_json::{json, value::to_raw_value};
 
     use super::*;
@@ -173,19 +177,19 @@ mod tests {
         let root = |fields| json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
         let mut inspection = Inspection::new(Reading {
             group: "x.io".into(),
-            resource: Resource::new("x.io/v1", "W", "ws", false),
+            resource: ApiResource::new("x.io/v1", "W", "ws", false),
             version: "v1".into(),
             is_converted: false,
             old: root(old),
             new: root(new),
         });
         let raw = |spec| to_raw_value(&json!({"spec": spec})).unwrap();
-        let rewrite = manifests.map(|[before, after]| Rewrite {
+        let apply_estimate = manifests.map(|[before, after]| ApplyEstimate {
             before: Some(raw(before)),
             after: raw(after),
         });
         inspection
-            .judge(json!({"spec": stored}), rewrite.as_ref())
+            .judge(json!({"spec": stored}), apply_estimate.as_ref())
             .unwrap()
     }
 

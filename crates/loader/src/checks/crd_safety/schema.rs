@@ -23,7 +23,7 @@ const SAME: [&str; 9] = [
 const JUNCTORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// Formats on which the two agree. The others are not judged.
 const FORMATS: [&str; 4] = ["date", "date-time", "ipv4", "ipv6"];
-const LARGEST_PATTERN: usize = 1 << 20;
+const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 /// One way in which a value does not fit. It never quotes the value.
 #[derive(Debug, PartialEq)]
@@ -73,7 +73,7 @@ impl Translator {
         // Like Go's, this engine takes linear time whatever the pattern.
         let engine = PatternOptions::regex()
             .syntax(PatternSyntax::Engine)
-            .size_limit(LARGEST_PATTERN);
+            .size_limit(MAX_PATTERN_BYTES);
         jsonschema::options()
             // Earlier drafts insist that a pattern be JavaScript's, which `(?i)` is not.
             .with_draft(Draft::Draft202012)

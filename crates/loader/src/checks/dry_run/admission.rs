@@ -4,8 +4,8 @@
 
 use std::collections::HashMap;
 
-use relsync_cluster::{Address, Resource};
-use relsync_payload::{Object, ObjectId, Place, Release};
+use relsync_cluster::{ApiResource, ObjectRef};
+use relsync_payload::{ApplyPosition, Object, ObjectId, Release};
 use serde_json::Value;
 
 use super::Delta;
@@ -16,7 +16,7 @@ const BINDING: &str = "ValidatingAdmissionPolicyBinding";
 
 /// What the candidate does to a rule.
 #[derive(Clone, Copy)]
-enum Fate<'a> {
+enum RuleChange<'a> {
     /// The applier removes dropped rules before anything else.
     Removed(&'a ObjectId),
     Changed(&'a Object),
@@ -25,23 +25,23 @@ enum Fate<'a> {
 pub(super) struct Changes<'a> {
     delta: &'a Delta<'a>,
     /// By the name of the webhook, which is not that of its configuration.
-    webhooks: HashMap<String, Fate<'a>>,
+    webhooks: HashMap<String, RuleChange<'a>>,
 }
 
 impl<'a> Changes<'a> {
     pub fn new(delta: &'a Delta<'a>, candidate: &'a Release) -> Self {
-        let mut fates = HashMap::new();
+        let mut rule_changes = HashMap::new();
         for old in delta.accepted().filter(|object| object.id.is_webhook()) {
-            let fate = match delta.after(&old.id) {
-                Some(new) if delta.changes(new) => Fate::Changed(new),
-                None if delta.removes(&old.id) => Fate::Removed(&old.id),
+            let rule_change = match delta.after(&old.id) {
+                Some(new) if delta.changes(new) => RuleChange::Changed(new),
+                None if delta.removes(&old.id) => RuleChange::Removed(&old.id),
                 _ => continue,
             };
             let kept = delta.after(&old.id).map(webhooks).unwrap_or_default();
             let differing = webhooks(old)
                 .into_iter()
                 .filter(|(name, hook)| kept.get(name) != Some(hook));
-            fates.extend(differing.map(|(name, _)| (name, fate)));
+            rule_changes.extend(differing.map(|(name, _)| (name, rule_change)));
         }
         for new in delta.candidate().filter(|object| object.id.is_webhook()) {
             // What a webhook allows also changes with the workload that answers for it.
@@ -57,18 +57,20 @@ impl<'a> Changes<'a> {
                 .next()
             {
                 for name in webhooks(new).into_keys() {
-                    fates.entry(name).or_insert(Fate::Changed(changed));
+                    rule_changes
+                        .entry(name)
+                        .or_insert(RuleChange::Changed(changed));
                 }
             }
         }
         Self {
             delta,
-            webhooks: fates,
+            webhooks: rule_changes,
         }
     }
 
     /// Why the denial in `message` may not hold by the time that `object` is applied.
-    pub fn excuse(&self, object: &Object, message: &str) -> Option<String> {
+    pub fn expected_error(&self, object: &Object, message: &str) -> Option<String> {
         let webhook = |start| self.webhooks.get(between(message, start, '"')?).copied();
         let namespace = &object.id.namespace;
         let quota = between(message, "exceeded quota: ", ',');
@@ -79,44 +81,56 @@ impl<'a> Changes<'a> {
             })
             .flatten()
             .filter(|namespace| self.delta.changes(namespace));
-        let fates = [
+        let rule_changes = [
             webhook("admission webhook \""),
             // Whether a change revives a dead webhook is for a person to say, with a waiver.
-            webhook("failed calling webhook \"").filter(|fate| matches!(fate, Fate::Removed(_))),
-            policy(message).and_then(|name| self.fate(&ObjectId::new(GROUP, POLICY, "", name))),
-            binding(message).and_then(|name| self.fate(&ObjectId::new(GROUP, BINDING, "", name))),
-            (quota
-                .and_then(|name| self.fate(&ObjectId::new("", "ResourceQuota", namespace, name))))
-            .filter(|fate| matches!(fate, Fate::Changed(_))),
-            pod_security.map(Fate::Changed),
+            webhook("failed calling webhook \"")
+                .filter(|rule_change| matches!(rule_change, RuleChange::Removed(_))),
+            policy(message)
+                .and_then(|name| self.rule_change(&ObjectId::new(GROUP, POLICY, "", name))),
+            binding(message)
+                .and_then(|name| self.rule_change(&ObjectId::new(GROUP, BINDING, "", name))),
+            (quota.and_then(|name| {
+                self.rule_change(&ObjectId::new("", "ResourceQuota", namespace, name))
+            }))
+            .filter(|rule_change| matches!(rule_change, RuleChange::Changed(_))),
+            pod_security.map(RuleChange::Changed),
         ];
         // A rule that is marked for deletion goes at its own place in the rollout.
-        let lingers = |id: &ObjectId| {
+        let is_deleted_later = |id: &ObjectId| {
             let mut deletions = self.delta.deletions();
             deletions.any(|rule| rule.id == *id && waits_for(&rule.place, &object.place))
         };
-        fates.into_iter().flatten().find_map(|fate| match fate {
-            Fate::Removed(id) if lingers(id) => None,
-            Fate::Removed(id) => Some(format!("it is refused by {id}, which the release removes")),
-            Fate::Changed(rule) if waits_for(&rule.place, &object.place) => None,
-            Fate::Changed(rule) => Some(format!(
-                "its admission depends on {}, which the release changes",
-                rule.id
-            )),
-        })
+        rule_changes
+            .into_iter()
+            .flatten()
+            .find_map(|rule_change| match rule_change {
+                RuleChange::Removed(id) if is_deleted_later(id) => None,
+                RuleChange::Removed(id) => {
+                    Some(format!("it is refused by {id}, which the release removes"))
+                }
+                RuleChange::Changed(rule) if waits_for(&rule.place, &object.place) => None,
+                RuleChange::Changed(rule) => Some(format!(
+                    "its admission depends on {}, which the release changes",
+                    rule.id
+                )),
+            })
     }
 
-    fn fate(&self, id: &ObjectId) -> Option<Fate<'a>> {
+    fn rule_change(&self, id: &ObjectId) -> Option<RuleChange<'a>> {
         match self.delta.after(id) {
-            Some(new) => self.delta.changes_spec(new).then_some(Fate::Changed(new)),
+            Some(new) => self
+                .delta
+                .changes_spec(new)
+                .then_some(RuleChange::Changed(new)),
             None => (self.delta.before(id).filter(|_| self.delta.removes(id)))
-                .map(|old| Fate::Removed(&old.id)),
+                .map(|old| RuleChange::Removed(&old.id)),
         }
     }
 }
 
 /// Whether the rollout gets to `later` only once `earlier` is applied.
-fn waits_for(later: &Place, earlier: &Place) -> bool {
+fn waits_for(later: &ApplyPosition, earlier: &ApplyPosition) -> bool {
     later.level > earlier.level
         || (later.level == earlier.level
             && later.component == earlier.component
@@ -144,7 +158,7 @@ fn binding(message: &str) -> Option<&str> {
 }
 
 /// The policy and the binding that `message` blames.
-pub(super) fn policy_addresses(message: &str) -> Vec<Address> {
+pub(super) fn policy_addresses(message: &str) -> Vec<ObjectRef> {
     let blamed = [
         (policy(message), POLICY, "validatingadmissionpolicies"),
         (
@@ -154,7 +168,7 @@ pub(super) fn policy_addresses(message: &str) -> Vec<Address> {
         ),
     ];
     let address = |(name, kind, plural): (Option<&str>, _, _)| {
-        Some(Resource::new(&format!("{GROUP}/v1"), kind, plural, false).at("", name?))
+        Some(ApiResource::new(&format!("{GROUP}/v1"), kind, plural, false).at("", name?))
     };
     blamed.into_iter().filter_map(address).collect()
 }
@@ -174,7 +188,7 @@ mod tests {
             .candidate()
             .find(|object| object.id.is("", "ConfigMap"));
         Changes::new(&delta, &candidate)
-            .excuse(map.unwrap(), message)
+            .expected_error(map.unwrap(), message)
             .is_some()
     }
 

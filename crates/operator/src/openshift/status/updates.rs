@@ -83,14 +83,14 @@ pub(super) fn read(updates: &Value) -> Vec<ConditionalUpdate> {
 }
 
 fn read_update(update: &Value) -> Option<ConditionalUpdate> {
-    let verdict = recommended(update)?;
+    let info = recommended(update)?;
     // Only the message tells which of the risks apply. One that CVO wrote names none like this.
-    let message = verdict["message"].as_str().unwrap_or_default();
+    let message = info["message"].as_str().unwrap_or_default();
     let says = |risk: &Value, words| {
         text(&risk["name"]).is_some_and(|name| message.contains(&format!("{name}{words}")))
     };
     let names_any = items(&update["risks"]).iter().any(|risk| says(risk, ": "));
-    let applies = |risk: &Value| match verdict["status"].as_str() {
+    let applies = |risk: &Value| match info["status"].as_str() {
         Some("True") => "False",
         _ if says(risk, " cannot be evaluated") => "Unknown",
         Some("False") if says(risk, ": ") => "True",
@@ -112,9 +112,9 @@ fn read_update(update: &Value) -> Option<ConditionalUpdate> {
     serde_json::from_value(json!({
         "release": update["release"],
         "risks": risks.collect::<Value>(),
-        "recommended": verdict["status"],
-        "reason": verdict["reason"],
-        "message": verdict["message"],
+        "recommended": info["status"],
+        "reason": info["reason"],
+        "message": info["message"],
     }))
     .ok()
 }

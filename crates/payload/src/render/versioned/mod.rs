@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::{ContentHash, ObjectId, Place, Problems, body::Body, manifest::Manifest};
+use crate::{ApplyPosition, ContentHash, ObjectId, Problems, body::Body, manifest::Manifest};
 
 const HASH_DIGITS: usize = 10;
 const LONGEST_NAME: usize = 253;
@@ -27,7 +27,7 @@ type Renames = HashMap<String, Vec<Renamed>>;
 /// Returns whether anything was renamed.
 pub(super) fn apply(
     manifests: &mut [Manifest],
-    places: &[Place],
+    places: &[ApplyPosition],
     problems: &mut Problems,
     warnings: &mut Vec<String>,
 ) -> bool {
@@ -76,7 +76,12 @@ fn rename(manifest: &mut Manifest) -> String {
     name
 }
 
-fn follow(manifest: &mut Manifest, place: &Place, renames: &Renames, problems: &mut Problems) {
+fn follow(
+    manifest: &mut Manifest,
+    place: &ApplyPosition,
+    renames: &Renames,
+    problems: &mut Problems,
+) {
     let mut used = Vec::new();
     manifest.edit(|id, body: &mut Body<'_>| {
         references::each_reference(id, body, &mut |kind, name| {

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use console::Style;
 use relsync_api::{Check, CheckResult, LoadStep};
-use relsync_loader::preview::{self, Action, Preview};
+use relsync_loader::plan::{self, Action, Plan};
 use relsync_payload::ObjectId;
 use serde::Serialize;
 use serde_json::Value;
@@ -54,11 +54,11 @@ struct Change {
 }
 
 impl Report {
-    pub fn new(preview: Preview) -> anyhow::Result<Self> {
-        let changes = preview.changes.into_iter().map(Change::new);
+    pub fn new(plan: Plan) -> anyhow::Result<Self> {
+        let changes = plan.changes.into_iter().map(Change::new);
         let mut changes = changes.collect::<anyhow::Result<Vec<_>>>()?;
         changes.sort_by_key(|change| change.level);
-        let result = match preview.refusal {
+        let result = match plan.rejection {
             Some(_) => Outcome::Refused,
             None if changes.iter().all(|change| change.action == Action::Leave) => {
                 Outcome::NoChange
@@ -67,13 +67,13 @@ impl Report {
         };
         Ok(Self {
             result,
-            from: preview.accepted,
-            version: preview.candidate.version,
-            image: preview.candidate.image.unwrap_or_default(),
-            refusal: preview
-                .refusal
+            from: plan.accepted,
+            version: plan.candidate.version,
+            image: plan.candidate.image.unwrap_or_default(),
+            refusal: plan
+                .rejection
                 .map(|(step, message)| Refusal { step, message }),
-            checks: preview.candidate.checks,
+            checks: plan.candidate.checks,
             changes,
         })
     }
@@ -145,7 +145,7 @@ impl Report {
 }
 
 impl Change {
-    fn new(change: preview::Change) -> anyhow::Result<Self> {
+    fn new(change: plan::Change) -> anyhow::Result<Self> {
         Ok(Self {
             action: change.action,
             id: change.id,

@@ -1,0 +1,197 @@
+//! The applier's record: history and inventory. These types are the stored format.
+
+use std::{sync::Arc, time::Duration};
+
+use relsync_api::{HistoryEntry, HistoryState, ObjectNote, Time};
+use relsync_cluster::store::AcceptedRelease;
+use relsync_payload::{ContentHash, Object, ObjectId};
+use serde::{Deserialize, Serialize};
+
+const MAX_HISTORY: usize = 50;
+/// The API server gives up on a request after a minute.
+const MAX_WRITE_DURATION: Duration = Duration::from_secs(70);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ApplierRecord {
+    /// Newest first.
+    pub history: Vec<HistoryEntry>,
+    /// Every object that may exist because of this release. One enters before it is created, and
+    /// leaves once it has stayed gone or is given up.
+    pub inventory: Vec<InventoryEntry>,
+    /// What the newest rollout spared.
+    pub left_behind: Vec<ObjectNote>,
+    pub suspension: Option<Suspension>,
+}
+
+/// The last suspension of a rollout, whose deadline starts again when it is resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Suspension {
+    Ongoing,
+    Ended(Time),
+}
+
+/// One object of the inventory, with all that pruning needs once its manifest is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct InventoryEntry {
+    pub id: ObjectId,
+    pub version: Arc<str>,
+    /// Where it went, if `id` names no namespace because its kind was unknown when it was rendered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Arc<str>>,
+    pub level: u32,
+    pub step: u32,
+    pub prune: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub versioned: bool,
+    /// What it was like when it last matched a manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Applied>,
+    /// The manifest of the Job that completed, which is not run again when its TTL removes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished: Option<ContentHash>,
+    /// Pruning has begun on it, so that not even a later process puts it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "doomed")]
+    pub pruning: bool,
+    /// When pruning saw it gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone_since: Option<Time>,
+}
+
+/// An object that matched its manifest. While it stays so, not even a restart needs to read it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Applied {
+    pub manifest: ContentHash,
+    pub uid: Arc<str>,
+    pub resource_version: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "outline")]
+    pub metadata_hash: Option<ContentHash>,
+    #[serde(rename = "fingerprint")]
+    pub content_hash: ContentHash,
+    /// Identifies the fields that overrides left out of the comparison.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ignoring: Option<ContentHash>,
+    /// Whether it was found healthy at that resourceVersion.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub healthy: bool,
+}
+
+impl InventoryEntry {
+    pub fn new(object: &Object) -> Self {
+        Self {
+            id: object.id.clone(),
+            version: object.version.clone(),
+            namespace: None,
+            level: object.place.level,
+            step: object.place.step,
+            prune: object.directives.prune,
+            versioned: object.directives.versioned,
+            applied: None,
+            finished: None,
+            pruning: false,
+            gone_since: None,
+        }
+    }
+
+    /// For how much longer a write that was given up on may bring this pruned object back.
+    pub fn may_return_for(&self) -> Option<Duration> {
+        MAX_WRITE_DURATION.checked_sub(self.gone_since?.elapsed())
+    }
+
+    /// This entry, for a release in which the object is `object`.
+    pub fn carried_to(self, object: &Object) -> Self {
+        Self {
+            applied: self.applied,
+            finished: self.finished,
+            ..Self::new(object)
+        }
+    }
+}
+
+/// Opens the entry of `accepted`, and closes that of a rollout which it takes over from.
+pub(crate) fn begin(history: &mut Vec<HistoryEntry>, accepted: &AcceptedRelease, now: Time) {
+    if let Some(newest) = history.first_mut() {
+        newest.completion_time.get_or_insert(now);
+    }
+    let info = accepted.info();
+    let entry = HistoryEntry {
+        state: HistoryState::Partial,
+        version: accepted.version().to_string(),
+        image: info.image.clone(),
+        revision: info.revision,
+        started_time: now,
+        completion_time: None,
+        verified: !info.signers.is_empty(),
+        accepted_risks: info.accepted_risks.clone(),
+    };
+    history.insert(0, entry);
+    cap(history);
+}
+
+/// Drops the oldest entries, but never the last completed one, which Available names.
+fn cap(history: &mut Vec<HistoryEntry>) {
+    let last_completed = history.iter().position(HistoryEntry::is_completed);
+    if let Some(position) = last_completed.filter(|position| *position >= MAX_HISTORY) {
+        history.swap(MAX_HISTORY - 1, position);
+    }
+    history.truncate(MAX_HISTORY);
+}
+
+pub(crate) fn complete(history: &mut [HistoryEntry], now: Time) {
+    if let Some(newest) = history.first_mut() {
+        (newest.state, newest.completion_time) = (HistoryState::Completed, Some(now));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The applier is the one crate that knows all three kinds of stored content.
+    #[test]
+    fn every_field_of_format_1_is_read_and_kept() {
+        fn assert_kept<T: Serialize + serde::de::DeserializeOwned>(name: &str) {
+            let folder = concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../../tests/fixtures/format-1/every-field"
+            );
+            let text = std::fs::read_to_string(format!("{folder}/{name}.json")).unwrap();
+            let read: T = serde_json::from_str(&text).unwrap();
+            let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
+            assert_eq!(serde_json::json!(read), stored);
+        }
+        assert_kept::<ApplierRecord>("applier");
+        assert_kept::<relsync_cluster::store::LoaderRecord>("loader");
+        assert_kept::<relsync_payload::Release>("release");
+    }
+
+    #[test]
+    fn a_long_run_of_failures_does_not_push_out_the_last_completed_rollout() {
+        let entry = |revision| HistoryEntry {
+            state: if revision == 1 {
+                HistoryState::Completed
+            } else {
+                HistoryState::Partial
+            },
+            version: "1.0.0".into(),
+            image: String::new(),
+            revision,
+            started_time: Time::now(),
+            completion_time: None,
+            verified: true,
+            accepted_risks: None,
+        };
+        let mut history = Vec::new();
+        for revision in 1..=70 {
+            history.insert(0, entry(revision));
+            cap(&mut history);
+        }
+        let revisions: Vec<_> = history.iter().map(|entry| entry.revision).collect();
+        assert_eq!(revisions, (22..=70).rev().chain([1]).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,246 @@
+//! The order of a rollout: which objects may be written, given how the others stand.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+    sync::Arc,
+};
+
+use relsync_payload::{Release, Until};
+
+/// How far one object of the release has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ApplyProgress {
+    /// Not yet tried.
+    Pending,
+    /// Tried in vain.
+    ApplyFailed,
+    /// In the cluster as the release wants it.
+    Applied,
+    /// Applied, and healthy or exempt from that.
+    Healthy,
+}
+
+/// One component at one run level.
+pub(crate) struct Component {
+    /// Its objects, as indexes into the release.
+    pub objects: Range<usize>,
+    /// How many of them are healthy now.
+    healthy: usize,
+    /// How many have been healthy at some time, so that progress never moves backwards.
+    pub done: usize,
+    /// The first object of the next step.
+    next: usize,
+    /// How many objects of the current step hold up the next.
+    outstanding: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Position {
+    progress: ApplyProgress,
+    best: ApplyProgress,
+    reached: bool,
+    component: u32,
+}
+
+/// Hands out the objects of one release as their turns come. An object that was reached stays so.
+pub(crate) struct ApplyOrder {
+    release: Arc<Release>,
+    /// Ignore run levels, begin with what others wait for, and go on past an object that is refused.
+    parallel: bool,
+    positions: Vec<Position>,
+    components: Vec<Component>,
+    /// The components before this one have started.
+    started: usize,
+    /// Objects whose step has come, by the object that they still wait for.
+    parked: HashMap<usize, Vec<usize>>,
+    /// Objects whose step has come, and whose waits are to be looked at.
+    due: Vec<usize>,
+}
+
+impl ApplyOrder {
+    pub fn new(release: Arc<Release>) -> Self {
+        let (mut positions, mut components) = (Vec::new(), Vec::new());
+        let together = release.objects.chunk_by(|a, b| {
+            (a.place.level, &a.place.component) == (b.place.level, &b.place.component)
+        });
+        for (component, objects) in (0..).zip(together) {
+            let objects = positions.len()..positions.len() + objects.len();
+            let (progress, best) = (ApplyProgress::Pending, ApplyProgress::Pending);
+            positions.resize(
+                objects.end,
+                Position {
+                    progress,
+                    best,
+                    reached: false,
+                    component,
+                },
+            );
+            components.push(Component {
+                next: objects.start,
+                objects,
+                healthy: 0,
+                done: 0,
+                outstanding: 0,
+            });
+        }
+        Self {
+            release,
+            parallel: false,
+            positions,
+            components,
+            started: 0,
+            parked: HashMap::new(),
+            due: Vec::new(),
+        }
+    }
+
+    /// Reaches every object at once, for a release that has completed before.
+    pub fn open_all(&mut self) {
+        self.started = self.components.len();
+        self.positions
+            .iter_mut()
+            .for_each(|position| position.reached = true);
+        for component in &mut self.components {
+            (component.next, component.outstanding) =
+                (component.objects.end, component.objects.len());
+        }
+    }
+
+    /// There is no way back, which would stop nothing that has started.
+    pub fn go_parallel(&mut self) {
+        if std::mem::replace(&mut self.parallel, true) {
+            return;
+        }
+        for position in self
+            .positions
+            .iter()
+            .filter(|p| p.best == ApplyProgress::ApplyFailed)
+        {
+            self.components[position.component as usize].outstanding -= 1;
+        }
+        // The server establishes CRDs one at a time, and can do so while the rest is written.
+        let waits = self.release.objects.iter().flat_map(|object| &object.waits);
+        let needed = waits.filter(|wait| wait.until != Until::Healthy);
+        let needed: BTreeSet<_> = needed.map(|wait| wait.index as usize).collect();
+        self.due.extend(needed.range(..self.positions.len()));
+    }
+
+    /// How far an object must have come for the next step of its component to begin.
+    fn passing(&self) -> ApplyProgress {
+        if self.parallel {
+            ApplyProgress::ApplyFailed
+        } else {
+            ApplyProgress::Applied
+        }
+    }
+
+    pub fn is_reached(&self, index: usize) -> bool {
+        self.positions
+            .get(index)
+            .is_some_and(|position| position.reached)
+    }
+
+    pub fn progress(&self, index: usize) -> ApplyProgress {
+        self.positions[index].progress
+    }
+
+    pub fn components(&self) -> &[Component] {
+        &self.components
+    }
+
+    pub fn is_all_healthy(&self) -> bool {
+        self.components.iter().all(Component::is_healthy)
+    }
+
+    /// Records how a reached object stands.
+    pub fn set(&mut self, index: usize, progress: ApplyProgress) {
+        let passing = self.passing();
+        let Some(position) = self
+            .positions
+            .get_mut(index)
+            .filter(|position| position.reached)
+        else {
+            return;
+        };
+        let component = &mut self.components[position.component as usize];
+        let attains = |mark| usize::from(position.best < mark && progress >= mark);
+        if index < component.next {
+            component.outstanding -= attains(passing);
+        }
+        component.done += attains(ApplyProgress::Healthy);
+        component.healthy += usize::from(progress == ApplyProgress::Healthy);
+        component.healthy -= usize::from(position.progress == ApplyProgress::Healthy);
+        (position.progress, position.best) = (progress, position.best.max(progress));
+        self.due
+            .extend(self.parked.remove(&index).into_iter().flatten());
+    }
+
+    /// The objects whose turn has come since the last call.
+    pub fn advance(&mut self) -> Vec<usize> {
+        let objects = &self.release.objects;
+        let level = |component: &Component| objects[component.objects.start].place.level;
+        let (begun, waiting) = self.components.split_at(self.started);
+        if self.parallel {
+            self.started = self.components.len();
+        } else if begun.iter().all(Component::is_healthy) {
+            self.started += waiting
+                .chunk_by(|a, b| level(a) == level(b))
+                .next()
+                .map_or(0, <[_]>::len);
+        }
+        let passing = self.passing();
+        for component in &mut self.components[..self.started] {
+            while component.outstanding == 0
+                && let rest = &objects[component.next..component.objects.end]
+                && let Some(step) = rest.chunk_by(|a, b| a.place.step == b.place.step).next()
+            {
+                let step = component.next..component.next + step.len();
+                let members = self.positions[step.clone()].iter();
+                component.outstanding = members.filter(|it| it.best < passing).count();
+                component.next = step.end;
+                self.due.extend(step);
+            }
+        }
+        let mut reached = std::mem::take(&mut self.due);
+        reached.retain(|&index| {
+            if self.positions[index].reached {
+                return false;
+            }
+            match self.blocker(index) {
+                Some(blocker) => self.parked.entry(blocker).or_default().push(index),
+                None => self.positions[index].reached = true,
+            }
+            self.positions[index].reached
+        });
+        reached
+    }
+
+    /// The object that `index` waits for, if its step has come and nothing else holds it up.
+    pub fn awaited_by(&self, index: usize) -> Option<usize> {
+        let position = &self.positions[index];
+        let offered = index < self.components[position.component as usize].next;
+        self.blocker(index).filter(|_| offered && !position.reached)
+    }
+
+    fn blocker(&self, index: usize) -> Option<usize> {
+        self.release.objects[index].waits.iter().find_map(|wait| {
+            let needed = match wait.until {
+                Until::AppliedIfParallel if !self.parallel => return None,
+                Until::Applied | Until::AppliedIfParallel => ApplyProgress::Applied,
+                Until::Healthy => ApplyProgress::Healthy,
+            };
+            let other = wait.index as usize;
+            (self.positions.get(other)?.progress < needed).then_some(other)
+        })
+    }
+}
+
+impl Component {
+    fn is_healthy(&self) -> bool {
+        self.healthy == self.objects.len()
+    }
+}

@@ -1,0 +1,55 @@
+//! An estimate of what an apply does to an object, for when the server cannot be asked.
+
+use relsync_payload::ObjectId;
+use serde_json::{Value, value::RawValue};
+
+use super::Delta;
+
+/// The old and the new manifest of an object that the candidate changes.
+pub(crate) struct ApplyEstimate {
+    pub(super) before: Option<Box<RawValue>>,
+    pub(super) after: Box<RawValue>,
+}
+
+impl ApplyEstimate {
+    pub fn of(id: &ObjectId, delta: &Delta<'_>) -> Option<Self> {
+        let after = delta
+            .after(id)
+            .filter(|o| delta.changes(o) && !o.directives.create_only)?;
+        Some(Self {
+            before: delta.before(id).map(|object| object.body.clone()),
+            after: after.body.clone(),
+        })
+    }
+
+    pub fn apply_to(&self, object: &mut Value) {
+        let parse = |json: &RawValue| serde_json::from_str::<Value>(json.get()).unwrap_or_default();
+        let before = self.before.as_deref().map(parse).unwrap_or_default();
+        merge(object, &before, &parse(&self.after));
+    }
+}
+
+/// Sets what `after` sets, removes what only `before` set, and keeps what others have added.
+fn merge(live: &mut Value, before: &Value, after: &Value) {
+    match (live, after) {
+        (Value::Object(fields), Value::Object(wanted)) => {
+            fields.retain(|name, _| wanted.contains_key(name) || before.get(name).is_none());
+            for (name, value) in wanted {
+                merge(
+                    fields.entry(name).or_insert(Value::Null),
+                    &before[name],
+                    value,
+                );
+            }
+        }
+        (Value::Array(items), Value::Array(wanted))
+            if items.len() == wanted.len()
+                && before.as_array().map(Vec::len) == Some(items.len()) =>
+        {
+            for (index, item) in items.iter_mut().enumerate() {
+                merge(item, &before[index], &wanted[index]);
+            }
+        }
+        (live, _) => *live = after.clone(),
+    }
+}

@@ -1,0 +1,76 @@
+//! What kind of move a candidate is.
+
+use relsync_api::{HistoryEntry, payload_digest, rollback_target};
+use semver::Version;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Transition<'a> {
+    /// Nothing has been accepted yet.
+    Install,
+    /// The accepted payload, with other settings.
+    Reconfigure,
+    /// Back to the payload that completed before the accepted one, which has this version.
+    Rollback(&'a Version),
+    /// To any other payload, from this version.
+    Update(&'a Version),
+}
+
+impl<'a> Transition<'a> {
+    /// The move from the `accepted` version and image to `image`.
+    pub fn new(
+        accepted: Option<(&'a Version, &str)>,
+        image: &str,
+        history: &[HistoryEntry],
+    ) -> Self {
+        let Some((from, accepted)) = accepted else {
+            return Self::Install;
+        };
+        let before = rollback_target(history, accepted).map(|entry| payload_digest(&entry.image));
+        match payload_digest(image) {
+            wanted if wanted == payload_digest(accepted) => Self::Reconfigure,
+            wanted if Some(wanted) == before => Self::Rollback(from),
+            _ => Self::Update(from),
+        }
+    }
+
+    /// The version that an update starts from, or why this is no update.
+    pub fn update_from(self) -> Result<&'a Version, &'static str> {
+        match self {
+            Self::Install => Err("this is the first install"),
+            Self::Reconfigure => Err("the payload stays the same"),
+            Self::Rollback(_) => Err("this goes back to the previous completed release"),
+            Self::Update(from) => Ok(from),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::fixtures::version, *};
+
+    #[test]
+    fn only_the_previous_completed_payload_is_a_rollback() {
+        let entry = |(digest, state)| {
+            let (image, time) = (format!("r@{digest}"), "2026-01-01T00:00:00Z");
+            let entry = json!({"state": state, "version": "1.0.0", "image": image, "startedTime": time, "verified": true});
+            serde_json::from_value(entry).unwrap()
+        };
+        let from = version("2.0.0");
+        for newest in ["Completed", "Partial"] {
+            let history = [
+                ("d", newest),
+                ("c", "Partial"),
+                ("b", "Completed"),
+                ("a", "Completed"),
+            ];
+            let history: [HistoryEntry; 4] = history.map(entry);
+            let to = |image| Transition::new(Some((&from, "r@d")), image, &history);
+            assert_eq!(to("mirror@d"), Transition::Reconfigure);
+            assert_eq!(to("r@c"), Transition::Update(&from));
+            assert_eq!(to("mirror@b"), Transition::Rollback(&from));
+            assert_eq!(to("r@a"), Transition::Update(&from));
+        }
+    }
+}

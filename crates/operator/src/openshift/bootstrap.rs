@@ -1,0 +1,120 @@
+//! CVO's Lease, the FeatureGate, and the ClusterVersion's own existence.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use relsync_cluster::{
+    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef, Query, WatchEvent,
+};
+use relsync_payload::OpenShiftSettings;
+use serde_json::{Value, json};
+
+use super::{config_kind, items, text, version_address};
+use crate::Error;
+
+const RETRY: Backoff = Backoff {
+    initial: Duration::from_millis(200),
+    max: Duration::from_secs(10),
+};
+
+fn lease_address() -> ObjectRef {
+    ApiResource::new("coordination.k8s.io/v1", "Lease", "leases", true)
+        .at("openshift-cluster-version", "version")
+}
+
+/// The refusal to run beside the holder of `lease`, unless it has none or has run out.
+fn objection(lease: &Live) -> Option<Error> {
+    let spec = lease.field("spec");
+    let holder = text(&spec["holderIdentity"])?;
+    let renewed: Timestamp = text(&spec["renewTime"])?.parse().ok()?;
+    let age = Timestamp::now().duration_since(renewed).as_secs();
+    (age < spec["leaseDurationSeconds"].as_i64()?).then(|| {
+        Error::CvoRunning(format!(
+            "a cluster-version operator ({holder:?}) holds the Lease openshift-cluster-version/version, and the two would fight over every object; stop it, and start relsync once the Lease has run out"
+        ))
+    })
+}
+
+pub(super) async fn ensure_no_cvo(cluster: &Cluster) -> Result<(), Error> {
+    let lease = cluster.get(&lease_address()).await?;
+    lease.as_ref().and_then(objection).map_or(Ok(()), Err)
+}
+
+/// Resolves once a CVO takes or renews its Lease.
+pub(super) async fn until_cvo_runs(cluster: &Cluster) -> Error {
+    let (found, mut first) = tokio::sync::mpsc::channel(1);
+    let query = Query::one(&lease_address()).whole();
+    let look = |event| {
+        if let WatchEvent::Listed(lease) | WatchEvent::Changed(lease) = event {
+            objection(&lease).map(|error| found.try_send(error));
+        }
+    };
+    tokio::select! {
+        Some(error) = first.recv() => error,
+        never = cluster.follow(&query, look) => match never {},
+    }
+}
+
+/// The object, or null if there is none or its kind is not served.
+async fn read(cluster: &Cluster, address: &ObjectRef) -> Result<Value, ApiError> {
+    let live = cluster.get(address).await?;
+    Ok(live.map(|live| live.value()).unwrap_or_default())
+}
+
+/// Takes from the FeatureGate `cluster` what `settings` leave open.
+pub(super) async fn add_features(
+    cluster: &Cluster,
+    settings: &mut OpenShiftSettings,
+) -> Result<(), ApiError> {
+    let gate = read(cluster, &config_kind("FeatureGate").at("", "cluster")).await?;
+    let version = read(cluster, &version_address()).await?;
+    if settings.feature_set.is_none() {
+        settings.feature_set = text(&gate["spec"]["featureSet"]).map(str::to_owned);
+    }
+    let by_version = items(&gate["status"]["featureGates"]);
+    let is_current = |gates: &&Value| gates["version"] == version["status"]["desired"]["version"];
+    if let Some(gates) = by_version.iter().find(is_current).or(by_version.first()) {
+        let names = items(&gates["enabled"])
+            .iter()
+            .filter_map(|gate| text(&gate["name"]));
+        settings.feature_gates.extend(names.map(str::to_owned));
+    }
+    Ok(())
+}
+
+/// Creates the ClusterVersion if there is none, as soon as its kind is served.
+pub(super) async fn create_version(cluster: &Cluster) {
+    let address = version_address();
+    let version = json!({
+        "apiVersion": "config.openshift.io/v1",
+        "kind": "ClusterVersion",
+        "metadata": {"name": "version"},
+        "spec": {"clusterID": random_uuid()},
+    });
+    for failures in 1.. {
+        let attempt = match cluster.get(&address).await {
+            Ok(None) => cluster.create(&address, &version).await.map(drop),
+            found => found.map(drop),
+        };
+        match attempt {
+            Ok(()) => return,
+            Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+            Err(error) => tracing::warn!(%error, "cannot create the ClusterVersion"),
+        }
+        RETRY.sleep(failures).await;
+    }
+}
+
+/// A version 4 UUID.
+fn random_uuid() -> String {
+    let hex = |digits| (0..digits).map(|_| fastrand::digit(16)).collect::<String>();
+    format!(
+        "{}-{}-4{}-{:x}{}-{}",
+        hex(8),
+        hex(4),
+        hex(3),
+        fastrand::u8(8..12),
+        hex(3),
+        hex(12)
+    )
+}

@@ -1,0 +1,60 @@
+//! How soon a status is worth writing. A status write costs the server several applies.
+
+use std::time::Duration;
+
+use relsync_api::{ClusterReleaseStatus, conditions::RECONCILING};
+
+/// For a status in which only counts and messages move.
+const PROGRESS: Duration = Duration::from_secs(1);
+/// The more releases share the server, the longer each takes to get through a passing state.
+const PER_RELEASE: Duration = Duration::from_millis(5);
+const MAX_DELAY: Duration = Duration::from_secs(3);
+
+/// How long `next` may wait to be overtaken before it replaces `observed_status`. An outcome never waits.
+pub(super) fn delay(
+    observed_status: &ClusterReleaseStatus,
+    next: &ClusterReleaseStatus,
+    releases: usize,
+) -> Duration {
+    if !next.is_true(RECONCILING) || next == observed_status {
+        return Duration::ZERO;
+    }
+    let others = u32::try_from(releases.saturating_sub(1)).unwrap_or(u32::MAX);
+    let crowded = (PER_RELEASE * others).min(MAX_DELAY);
+    let is_same_state = observed_status.observed_generation == next.observed_generation
+        && next.conditions.iter().all(|next| {
+            let observed_status = observed_status.condition(&next.type_);
+            observed_status.is_some_and(|observed_status| {
+                observed_status.status == next.status && observed_status.reason == next.reason
+            })
+        });
+    match is_same_state {
+        true => crowded.max(PROGRESS),
+        false => crowded,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn status(reconciling: &str, reason: &str, message: &str) -> ClusterReleaseStatus {
+        let condition = json!({"type": RECONCILING, "status": reconciling, "reason": reason, "message": message});
+        serde_json::from_value(json!({"conditions": [condition]})).unwrap()
+    }
+
+    #[test]
+    fn an_outcome_is_written_at_once_and_progress_is_paced() {
+        let observed_status = status("True", "Progressing", "1 of 3");
+        let wait = |next, releases| delay(&observed_status, &next, releases);
+        assert_eq!(
+            wait(status("False", "AsExpected", ""), 1000),
+            Duration::ZERO
+        );
+        assert_eq!(wait(status("True", "Progressing", "2 of 3"), 1), PROGRESS);
+        assert_eq!(wait(status("True", "Loading", ""), 1), Duration::ZERO);
+        assert_eq!(wait(status("True", "Loading", ""), 1000), MAX_DELAY);
+    }
+}

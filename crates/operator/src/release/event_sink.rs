@@ -1,0 +1,112 @@
+//! Turns what the workers do into log lines, Events and counters.
+
+use std::sync::Arc;
+
+use relsync_applier::ApplyEvent;
+use relsync_loader::LoadEvent;
+
+use crate::{
+    LeaderContext,
+    events::{Recorder, Severity},
+    metrics::Metrics,
+};
+
+pub(super) struct EventSink {
+    name: Arc<str>,
+    recorder: Recorder,
+    metrics: Arc<Metrics>,
+}
+
+impl EventSink {
+    pub fn new(leader: &LeaderContext, name: &Arc<str>, uid: &Arc<str>) -> Self {
+        Self {
+            name: name.clone(),
+            recorder: leader.events.recorder(name, uid),
+            metrics: leader.metrics.clone(),
+        }
+    }
+
+    /// Retries say the same again and again, which only the debug log repeats.
+    fn note(&self, severity: Severity, reason: &str, detail: &str) {
+        match (self.recorder.record(severity, reason, detail), severity) {
+            (true, Severity::Warning) => tracing::warn!(detail, "{reason}"),
+            (true, _) | (_, Severity::Detail) => tracing::info!(detail, "{reason}"),
+            (false, _) => tracing::debug!(detail, "{reason}"),
+        }
+    }
+
+    fn count_attempt(&self, result: String) {
+        self.metrics.update(&self.name, |release| {
+            *release.attempts.entry(result).or_default() += 1
+        });
+    }
+
+    pub fn loaded(&self, event: LoadEvent) {
+        match event {
+            LoadEvent::Step {
+                step,
+                took,
+                outcome,
+            } => {
+                self.metrics.time_step(step, took);
+                match outcome {
+                    Ok(found) => self.note(Severity::Normal, &step.to_string(), &found),
+                    Err(cause) => {
+                        self.count_attempt(step.to_string());
+                        self.note(Severity::Warning, &format!("{step}Failed"), &cause);
+                    }
+                }
+            }
+            LoadEvent::Accepted(accepted) => {
+                self.count_attempt("Accepted".into());
+                let (version, info) = (accepted.version(), accepted.info());
+                let message = format!(
+                    "accepted {version} ({}) as revision {}",
+                    info.image, info.revision
+                );
+                self.note(Severity::Normal, "PayloadLoaded", &message);
+            }
+            LoadEvent::RolledBack(version) => {
+                let message = format!(
+                    "{version} passed its progress deadline; going back to the last completed release"
+                );
+                self.note(Severity::Warning, "RolledBack", &message);
+            }
+        }
+    }
+
+    pub fn applied(&self, event: ApplyEvent) {
+        match event {
+            ApplyEvent::Started(version) => tracing::info!(version, "rolling out"),
+            ApplyEvent::Completed(version) => self.note(
+                Severity::Normal,
+                "Completed",
+                &format!("{version} is rolled out"),
+            ),
+            ApplyEvent::Repaired { object, cause } => {
+                self.metrics
+                    .update(&self.name, |release| release.repairs += 1);
+                self.note(
+                    Severity::Detail,
+                    "Repaired",
+                    &format!("{object} {cause}, and is put back"),
+                );
+            }
+            ApplyEvent::Pruned(object) => {
+                self.metrics
+                    .update(&self.name, |release| release.pruned += 1);
+                self.note(Severity::Detail, "Pruned", &format!("{object} is deleted"));
+            }
+            ApplyEvent::LeftBehind(note) => {
+                self.note(Severity::Detail, "LeftBehind", &note.to_string())
+            }
+        }
+    }
+
+    pub fn restarted(&self, worker: &str) {
+        self.metrics.count_restart(worker);
+        let message =
+            format!("the {worker} hit a bug and is restarted; the operator's log shows where");
+        self.note(Severity::Warning, "WorkerRestarted", &message);
+    }
+}

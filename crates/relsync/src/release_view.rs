@@ -1,0 +1,240 @@
+//! What a ClusterRelease's spec and status amount to, and what its user can do next.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use relsync_api::{
+    CheckResult, ClusterRelease, ClusterReleaseStatus, Condition, ConditionStatus, DesiredUpdate,
+    HistoryEntry, conditions::*,
+};
+
+use crate::releases;
+
+/// A ClusterRelease, read for people.
+#[derive(Clone, Copy)]
+pub struct ReleaseView<'a> {
+    pub release: &'a ClusterRelease,
+    pub name: &'a str,
+    pub status: &'a ClusterReleaseStatus,
+}
+
+/// The one thing to say about a release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Deleting,
+    /// Status is about an older spec.
+    Unobserved,
+    /// Nothing is accepted, and nothing asked for.
+    Empty,
+    Refused,
+    Loading,
+    /// The request has passed its checks, and waits for a maintenance window.
+    Waiting,
+    Failing,
+    Suspended,
+    Progressing,
+    Ready,
+}
+
+/// A command worth running, and what for.
+pub struct Advice {
+    pub purpose: String,
+    pub command: String,
+}
+
+impl<'a> ReleaseView<'a> {
+    pub fn of(release: &'a ClusterRelease) -> Self {
+        static NO_STATUS: LazyLock<ClusterReleaseStatus> = LazyLock::new(Default::default);
+        Self {
+            release,
+            name: releases::name(release),
+            status: release.status.as_ref().unwrap_or(&NO_STATUS),
+        }
+    }
+
+    /// The candidate comes before the accepted release: one that is failing is what it may cure.
+    pub fn phase(self) -> Phase {
+        let Self {
+            release, status, ..
+        } = self;
+        if release.metadata.deletion_timestamp.is_some() {
+            Phase::Deleting
+        } else if !self.is_observed() {
+            Phase::Unobserved
+        } else if self.request().is_none() && status.desired.is_none() {
+            Phase::Empty
+        } else if self.when(RELEASE_ACCEPTED, false).is_some() {
+            Phase::Refused
+        } else if !status.is_true(RELEASE_ACCEPTED) && self.starts_at().is_some() {
+            Phase::Waiting
+        } else if !status.is_true(RELEASE_ACCEPTED) {
+            Phase::Loading
+        } else if status.is_true(FAILING) {
+            Phase::Failing
+        } else if status.is_true(READY) {
+            Phase::Ready
+        } else if release.spec.suspend {
+            Phase::Suspended
+        } else {
+            Phase::Progressing
+        }
+    }
+
+    /// Whether status is about the current spec.
+    pub fn is_observed(self) -> bool {
+        self.status.observed_generation == self.release.metadata.generation
+    }
+
+    pub fn request(self) -> Option<&'a DesiredUpdate> {
+        self.release.spec.desired_update.as_ref()
+    }
+
+    /// The condition, if it is known to be as `holds` says.
+    pub fn when(self, type_: &str, holds: bool) -> Option<&'a Condition> {
+        let condition = self.status.condition(type_)?;
+        (condition.status == ConditionStatus::from(holds)).then_some(condition)
+    }
+
+    /// The condition's message; empty if there is none.
+    pub fn message(self, type_: &str) -> &'a str {
+        self.status.condition(type_).map_or("", |c| &c.message)
+    }
+
+    /// The version and image of what is asked for and not accepted, as far as they are known.
+    pub fn candidate(self) -> Option<(Option<&'a str>, Option<&'a str>)> {
+        if self.is_observed() {
+            let candidate = self.status.candidate.as_ref()?;
+            Some((candidate.version.as_deref(), candidate.image.as_deref()))
+        } else {
+            let request = self.request()?;
+            Some((request.version.as_deref(), request.image.as_deref()))
+        }
+    }
+
+    /// When the maintenance window opens that the candidate waits for.
+    pub fn starts_at(self) -> Option<relsync_api::Time> {
+        self.status
+            .candidate
+            .as_ref()
+            .filter(|_| self.is_observed())?
+            .starts_at
+    }
+
+    /// The accepted release's version.
+    pub fn accepted_version(self) -> Option<&'a str> {
+        Some(&self.status.desired.as_ref()?.version)
+    }
+
+    /// The rollout of the accepted release, while it has not completed.
+    pub fn unfinished(self) -> Option<&'a HistoryEntry> {
+        let newest = self.status.history.first();
+        newest.filter(|entry| !entry.is_completed())
+    }
+
+    /// Where `rollback` goes: the newest completed release other than the accepted one.
+    pub fn rollback_target(self) -> Option<&'a HistoryEntry> {
+        relsync_api::rollback_target(&self.status.history, &self.status.desired.as_ref()?.image)
+    }
+
+    /// The commands that make sense now, the most likely first.
+    pub fn advice(self) -> Vec<Advice> {
+        let name = quoted(self.name);
+        let advice = |purpose: &str, command: String| Advice {
+            purpose: purpose.to_owned(),
+            command,
+        };
+        let update = |purpose| advice(purpose, format!("relsync update {name} --to-image REF"));
+        let resume = format!(
+            r#"kubectl patch clusterrelease {name} --type merge -p '{{"spec":{{"suspend":false}}}}'"#
+        );
+        let mut all = Vec::new();
+        match self.phase() {
+            Phase::Deleting => {}
+            Phase::Unobserved => all.push(advice(
+                "If this lasts, see whether the operator runs",
+                "kubectl get pods -A -l app.kubernetes.io/name=relsync".into(),
+            )),
+            Phase::Empty => all.push(update("Install a release")),
+            Phase::Ready if !self.status.available_updates.is_empty() => {
+                all.push(advice(
+                    "Update it",
+                    format!("relsync update {name} --to-latest"),
+                ));
+            }
+            Phase::Ready => all.push(update("Update it")),
+            Phase::Loading | Phase::Waiting | Phase::Progressing => {
+                all.push(advice(
+                    "Follow it",
+                    format!("relsync status {name} --watch"),
+                ));
+            }
+            Phase::Suspended => {}
+            Phase::Failing => all.push(update("Move on to a release that mends it")),
+            Phase::Refused => {
+                all.push(advice(
+                    "Mend the cause, and see it checked again",
+                    format!("relsync status {name} --watch"),
+                ));
+                let waive = self.waiver_command();
+                all.extend(waive.map(|command| advice("Or take the risk", command)));
+                all.extend(self.request().map(|_| {
+                    let command = format!("relsync update {name} --clear");
+                    advice("Or withdraw the request", command)
+                }));
+            }
+        }
+        if matches!(self.phase(), Phase::Failing | Phase::Refused)
+            && self.status.is_true(FAILING)
+            && let Some(target) = self.rollback_target()
+        {
+            let purpose = format!("Go back to {}", target.version);
+            all.push(advice(&purpose, format!("relsync rollback {name} --wait")));
+        }
+        if self.release.spec.suspend {
+            all.push(advice("Resume it", resume));
+        }
+        all
+    }
+
+    /// Repeats the request with a waiver for each check that did not pass, if that would help.
+    fn waiver_command(self) -> Option<String> {
+        let checks = &self.status.candidate.as_ref()?.checks;
+        let refusing = || checks.iter().filter(|check| check.result.refuses());
+        if refusing().count() == 0 || refusing().any(|check| check.name == "Ownership") {
+            return None;
+        }
+        let (version, image) = self.candidate()?;
+        // The candidate of an automatic update is not what the spec names.
+        let requested = self
+            .request()
+            .filter(|_| self.release.spec.auto_update.is_none());
+        let target = match requested.map_or(image, |request| request.image.as_deref()) {
+            Some(image) => format!("--to-image {}", quoted(image)),
+            None => format!("--to {}", quoted(version?)),
+        };
+        let risks = self
+            .status
+            .conditional_updates
+            .iter()
+            .flat_map(|it| &it.risks);
+        let flag = |check: &str| match risks.clone().any(|risk| risk.name == check) {
+            true => "--accept-risk",
+            false => "--waive",
+        };
+        let waivers: String = (checks.iter())
+            .filter(|check| check.result != CheckResult::Passed)
+            .map(|check| format!(" {} {}", flag(&check.name), quoted(&check.name)))
+            .collect();
+        let name = quoted(self.name);
+        Some(format!("relsync update {name} {target}{waivers}"))
+    }
+}
+
+/// `word` as a shell takes it literally. Gates are named by the payload, and advice gets pasted.
+fn quoted(word: &str) -> Cow<'_, str> {
+    let harmless = |c: char| c.is_ascii_alphanumeric() || "-_.:/@+".contains(c);
+    if !word.is_empty() && word.chars().all(harmless) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''")).into()
+    }
+}

@@ -1,0 +1,248 @@
+//! One release at a glance: what runs, what was asked for, what is in the way and what to do.
+
+use relsync_api::{CheckResult, ClusterRelease, ObjectNote, conditions::*};
+
+use super::{
+    page::{Page, Tone, short_image},
+    tables, tree,
+};
+use crate::output::one_line;
+use crate::release_view::{Phase, ReleaseView};
+
+/// The screen of `relsync status`: all about one release, or a row for each of many.
+pub fn status(page: &mut Page, releases: &[ClusterRelease]) {
+    match releases {
+        [] => page.paragraph(
+            &[],
+            (
+                Tone::Plain,
+                "No ClusterReleases. Create one: relsync init NAME --image REF --key FILE",
+            ),
+        ),
+        [release] => detail(page, ReleaseView::of(release)),
+        _ => tables::overview(page, releases),
+    }
+}
+
+/// The screen of `--wait`.
+pub fn progress(page: &mut Page, releases: &[ClusterRelease]) {
+    for release_view in releases.iter().map(ReleaseView::of) {
+        title(page, release_view);
+        // Before that, `status.progress` is about the release that is being replaced.
+        if matches!(release_view.phase(), Phase::Progressing | Phase::Suspended) {
+            tree::draw(page, release_view);
+        }
+    }
+}
+
+/// The state of a release in one line, for logs. It changes only when there is news.
+pub fn summary(release_view: ReleaseView) -> String {
+    let mut line = format!("{}: {}", release_view.name, headline(release_view).2);
+    match (release_view.phase(), &release_view.status.progress) {
+        (Phase::Refused, _) => line += &format!(": {}", release_view.message(RELEASE_ACCEPTED)),
+        (Phase::Failing, _) => line += &format!(": {}", release_view.message(FAILING)),
+        (Phase::Progressing, Some(progress)) => {
+            line += &format!(", {} of {} objects done", progress.done, progress.total);
+            let waits = progress.components.iter().flat_map(|c| &c.waiting_for);
+            let waits = relsync_cluster::join_limited(waits, 2);
+            if !waits.is_empty() {
+                line += &format!(", waiting for {waits}");
+            }
+        }
+        _ => {}
+    }
+    one_line(&line)
+}
+
+/// A tone, a mark and a few words for the release's phase.
+pub(super) fn headline(release_view: ReleaseView) -> (Tone, &'static str, String) {
+    let accepted = release_view.accepted_version().unwrap_or_default();
+    let candidate = (release_view.candidate())
+        .and_then(|(version, image)| version.or(image.map(short_image)))
+        .unwrap_or("the request");
+    match release_view.phase() {
+        Phase::Deleting => (Tone::Warning, "●", "Being deleted".into()),
+        Phase::Unobserved => (Tone::Busy, "○", "Waiting for the operator".into()),
+        Phase::Empty => (Tone::Plain, "○", "No release requested".into()),
+        Phase::Refused => (Tone::Bad, "✗", format!("Refused {candidate}")),
+        Phase::Loading => (Tone::Busy, "●", format!("Checking {candidate}")),
+        Phase::Waiting => {
+            let when = release_view
+                .starts_at()
+                .map(|it| it.to_string())
+                .unwrap_or_default();
+            (Tone::Busy, "○", format!("Starting {candidate} at {when}"))
+        }
+        Phase::Failing => (Tone::Bad, "✗", format!("Failing at {accepted}")),
+        Phase::Suspended => (Tone::Warning, "○", format!("Suspended at {accepted}")),
+        Phase::Progressing => (Tone::Busy, "●", format!("Rolling out {accepted}")),
+        Phase::Ready => (Tone::Good, "✓", format!("Ready at {accepted}")),
+    }
+}
+
+fn title(page: &mut Page, release_view: ReleaseView) {
+    let (tone, mark, words) = headline(release_view);
+    let state = format!("  {mark} {words}");
+    page.line(&[(Tone::Strong, release_view.name), (tone, &state)]);
+}
+
+fn detail(page: &mut Page, release_view: ReleaseView) {
+    title(page, release_view);
+    page.gap();
+    versions(page, release_view);
+    if release_view.phase() == Phase::Refused {
+        refusal(page, release_view);
+    }
+    warnings(page, release_view);
+    updates(page, release_view);
+    page.gap();
+    tree::draw(page, release_view);
+    let status = release_view.status;
+    notes(page, (Tone::Bad, "Failures"), &status.failures);
+    notes(page, (Tone::Warning, "Drift"), &status.drift);
+    notes(page, (Tone::Warning, "Left behind"), &status.left_behind);
+    page.gap();
+    for advice in release_view.advice() {
+        page.paragraph(&[], (Tone::Plain, &format!("{}:", advice.purpose)));
+        page.line(&[(Tone::Plain, "  "), (Tone::Strong, &advice.command)]);
+    }
+}
+
+fn field(page: &mut Page, label: &str, tone: Tone, text: &str) {
+    page.paragraph(&[(Tone::Faint, &format!("{label:11}"))], (tone, text));
+}
+
+fn versions(page: &mut Page, release_view: ReleaseView) {
+    if let Some(entry) = release_view.status.last_completed() {
+        let ago = page.age(entry.completion_time.unwrap_or(entry.started_time));
+        let unverified = if entry.verified { "" } else { ", not verified" };
+        let text = format!("{}, completed {ago} ago{unverified}", entry.version);
+        // Half-way through an update, it would be wrong to say that the old release runs.
+        let label = release_view.unfinished().map_or("Running", |_| "Previous");
+        field(page, label, Tone::Plain, &text);
+        field(page, "", Tone::Faint, short_image(&entry.image));
+    } else if release_view.unfinished().is_none() {
+        field(page, "Running", Tone::Plain, "nothing yet");
+    }
+    if let Some(entry) = release_view.unfinished() {
+        let ago = page.age(entry.started_time);
+        let text = format!("{}, started {ago} ago", entry.version);
+        field(page, "Accepted", Tone::Plain, &text);
+        field(page, "", Tone::Faint, short_image(&entry.image));
+    }
+    if let Some((version, image)) = release_view.candidate() {
+        let image = image.map(short_image);
+        let mut text = version.or(image).unwrap_or("new settings").to_owned();
+        if release_view.is_observed()
+            && let Some(refusal) = release_view.when(RELEASE_ACCEPTED, false)
+        {
+            text += &format!(", refused at {}", refusal.reason);
+            if let Some(since) = refusal.last_transition_time {
+                text += &format!(" for {}", page.age(since));
+            }
+        }
+        if let Some(when) = release_view.starts_at() {
+            text += &format!(", checked; its maintenance window opens at {when}");
+        }
+        field(page, "Requested", Tone::Plain, &text);
+        if let Some((_, image)) = version.zip(image) {
+            field(page, "", Tone::Faint, image);
+        }
+    }
+}
+
+fn refusal(page: &mut Page, release_view: ReleaseView) {
+    let candidate = release_view.status.candidate.as_ref();
+    let checks = candidate.map_or(&[][..], |candidate| &candidate.checks);
+    if !checks.iter().any(|check| check.result.refuses()) {
+        let cause = release_view.message(RELEASE_ACCEPTED);
+        return field(page, "Cause", Tone::Bad, cause);
+    }
+    let mut label = "Checks";
+    let mut row = |tone, mark, text: &str| {
+        let label = format!("{:11}", std::mem::take(&mut label));
+        page.paragraph(&[(Tone::Faint, &label), (tone, mark)], (Tone::Plain, text));
+    };
+    let mut passed = Vec::new();
+    for check in checks {
+        let (tone, mark, info) = match check.result {
+            CheckResult::Failed => (Tone::Bad, "✗ ", "failed"),
+            CheckResult::CouldNotCheck => (Tone::Bad, "? ", "could not be checked"),
+            CheckResult::Waived => (Tone::Warning, "! ", "is waived"),
+            CheckResult::Passed => {
+                passed.push(check.name.as_str());
+                continue;
+            }
+        };
+        let text = format!("{} {info}: {}", check.name, check.message);
+        row(tone, mark, &text);
+    }
+    if !passed.is_empty() {
+        row(Tone::Good, "✓ ", &passed.join(", "));
+    }
+}
+
+fn warnings(page: &mut Page, release_view: ReleaseView) {
+    if let Some(failing) = release_view.when(FAILING, true) {
+        field(page, "Failing", Tone::Bad, &failing.message);
+    }
+    if release_view.release.spec.suspend {
+        let text = "nothing is rolled out, repaired or pruned";
+        field(page, "Suspended", Tone::Warning, text);
+    }
+    if release_view.phase() == Phase::Deleting {
+        field(page, "Deleting", Tone::Warning, release_view.message(READY));
+    }
+    for (label, type_) in [
+        ("Blocked", UPGRADEABLE),
+        ("Signer", SIGNER_TRUSTED),
+        ("Channel", RETRIEVED_UPDATES),
+    ] {
+        let condition = release_view.when(type_, false);
+        if let Some(condition) = condition.filter(|c| c.reason != "NoChannel") {
+            field(page, label, Tone::Warning, &condition.message);
+        }
+    }
+}
+
+fn updates(page: &mut Page, release_view: ReleaseView) {
+    let status = release_view.status;
+    let recommended = status.available_updates.iter().map(|it| &it.version);
+    if !status.available_updates.is_empty() {
+        field(
+            page,
+            "Updates",
+            Tone::Good,
+            &relsync_cluster::join_limited(recommended, 10),
+        );
+    } else if status.is_true(RETRIEVED_UPDATES) && status.desired.is_some() {
+        field(page, "Updates", Tone::Plain, "none is recommended");
+    }
+    let risky = status
+        .conditional_updates
+        .iter()
+        .filter(|it| it.recommended != true.into());
+    let mut label = "Risky";
+    for update in risky.clone().take(5) {
+        let text = format!("{}: {}", update.release.version, update.message);
+        field(page, std::mem::take(&mut label), Tone::Warning, &text);
+    }
+    if let more @ 1.. = risky.count().saturating_sub(5) {
+        field(
+            page,
+            "",
+            Tone::Faint,
+            &format!("and {more} more, which -o yaml lists"),
+        );
+    }
+}
+
+fn notes(page: &mut Page, heading: (Tone, &str), notes: &[ObjectNote]) {
+    if !notes.is_empty() {
+        page.gap();
+        page.line(&[heading]);
+    }
+    for note in notes {
+        page.paragraph(&[(Tone::Faint, "  - ")], (Tone::Plain, &note.to_string()));
+    }
+}
