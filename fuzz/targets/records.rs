@@ -1,9 +1,10 @@
 #![no_main]
 
-use relsync_cluster::store::{LoaderRecord, fuzzing::record};
+use relsync_model::LoaderRecord;
+use relsync_store::fuzzing::record;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     record::<LoaderRecord>(data);
-    record::<relsync_applier::fuzzing::Record>(data);
+    record::<relsync_model::ApplierRecord>(data);
     record::<relsync_payload::Release>(data);
 });

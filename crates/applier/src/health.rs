@@ -160,7 +160,7 @@ fn describe(condition: &Value) -> String {
         text("status").unwrap_or("?")
     );
     match text("message").or(text("reason")) {
-        Some(why) => format!("{state}: {}", relsync_cluster::truncate(why, 400)),
+        Some(why) => format!("{state}: {}", relsync_model::truncate(why, 400)),
         None => state,
     }
 }

@@ -15,13 +15,10 @@ use relsync_cluster::{
     ApiError, CachedMeta, Cluster, Informer, Live, ObjectRef, Priority, Query, Subscriber,
     WriteError,
 };
+use relsync_model::{Applied, ApplyPolicy, InventoryEntry};
 use relsync_payload::{ContentHash, Object, Release};
 
-use crate::{
-    ApplyPolicy,
-    applier_record::{Applied, InventoryEntry},
-    health::Health,
-};
+use crate::health::Health;
 
 /// What all visits of one rollout share.
 pub(crate) struct ApplyContext {
@@ -31,7 +28,7 @@ pub(crate) struct ApplyContext {
     pub management_cluster: Cluster,
     /// Where the objects go.
     pub target: Cluster,
-    pub store: relsync_cluster::store::Store,
+    pub store: relsync_store::Store,
     pub subscriber: Subscriber,
     pub claims: prune::TakeOverClaims,
 }

@@ -14,13 +14,14 @@ mod work_queue;
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, InstallOrder, ObjectNote};
-use relsync_cluster::{Priority, store::AcceptedRelease};
+use relsync_cluster::Priority;
+use relsync_model::{ApplierRecord, ApplyPolicy, Suspension};
 use relsync_payload::Release;
+use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
 
 use crate::{
-    ApplyEvent, ApplyPolicy,
-    applier_record::{ApplierRecord, Suspension},
+    ApplyEvent,
     order::ApplyOrder,
     reconcile::{Intent, ReconcileRequest, ReleaseObject, Wanted},
 };

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use relsync_api::{Condition, HistoryEntry, ObjectNote, Progress};
-use relsync_cluster::truncate;
+use relsync_model::{ApplyPolicy, truncate};
 use relsync_payload::ObjectId;
-
-use crate::ApplyPolicy;
 
 /// Where the applier stands.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,7 +90,7 @@ impl Notes {
 impl std::fmt::Display for Notes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const SHOWN: usize = 3;
-        f.write_str(&relsync_cluster::join_limited(
+        f.write_str(&relsync_model::join_limited(
             self.first.iter().take(SHOWN),
             SHOWN,
         ))?;

@@ -6,11 +6,10 @@ mod record_writer;
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::ClusterReleaseStatus;
-use relsync_cluster::{
-    Cluster, rejoin,
-    store::{AcceptedRelease, Store},
-};
+use relsync_cluster::{Cluster, rejoin};
+use relsync_model::{ApplierRecord, ApplyPolicy};
 use relsync_payload::Release;
+use relsync_store::{AcceptedRelease, Store};
 use tokio::{
     sync::{mpsc, watch},
     task::{JoinError, JoinSet},
@@ -20,8 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    ApplyEvent, ApplyPolicy, ApplyState, Blocked,
-    applier_record::ApplierRecord,
+    ApplyEvent, ApplyState, Blocked,
     reconcile::{ApplyContext, ReconcileResult},
     rollout::{Rollout, Start},
 };

@@ -1,8 +1,7 @@
 //! What can go wrong with one call to the API server.
 
+use relsync_model::truncate;
 use serde::Deserialize;
-
-use crate::truncate;
 
 /// A failed call. It never quotes a Secret.
 #[derive(Clone, Debug, thiserror::Error)]

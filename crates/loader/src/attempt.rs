@@ -10,13 +10,11 @@ pub(crate) use retrieval::Cache;
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use relsync_api::{Candidate, Check, HistoryEntry, LoadStep, payload_digest};
-use relsync_cluster::{
-    store::{AcceptedRelease, RenderSettings, Signer, StoredRelease},
-    truncate,
-};
+use relsync_api::{Candidate, Check, LoadStep, payload_digest};
+use relsync_model::{Baseline, RenderSettings, Signer, StoredRelease, truncate};
 use relsync_payload::{Release, parse_version};
 use relsync_source::Reference;
+use relsync_store::AcceptedRelease;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -69,7 +67,7 @@ pub(crate) struct Attempt<'a> {
     pub accepted: Option<&'a AcceptedRelease>,
     pub capabilities_in_use: &'a BTreeSet<String>,
     pub stored: &'a [StoredRelease],
-    pub history: &'a [HistoryEntry],
+    pub baseline: &'a Baseline,
     /// Hears when a step begins, and what is known by then.
     pub on_step: &'a (dyn Fn(LoadStep, &Candidate) + Sync),
     pub observer: &'a (dyn Fn(LoadEvent) + Sync),
@@ -151,7 +149,7 @@ impl Run<'_> {
             request,
             load_target,
             accepted,
-            history,
+            baseline,
             ..
         } = self.attempt;
         self.begin(LoadStep::RetrievePayload);
@@ -190,8 +188,8 @@ impl Run<'_> {
             target: &context.target,
             candidate: &loaded.release,
             image: &image,
-            accepted: accepted.map(|accepted| (accepted.release(), accepted.info().image.as_str())),
-            history,
+            baseline,
+            store: &context.store(),
             recovering: load_target.recovering,
             acceptance_policy: context.options.acceptance_policy.as_ref(),
             deadline: self.deadline - CHECKS_MARGIN,
@@ -210,7 +208,7 @@ impl Run<'_> {
 
 /// Whether `info` is about this digest, from whichever registry, shaped this way.
 pub(crate) fn is_same(
-    info: &relsync_cluster::store::AcceptanceInfo,
+    info: &relsync_model::AcceptanceInfo,
     image: &Reference,
     render_settings: &RenderSettings,
 ) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use relsync_api::{ClusterReleaseStatus, ConditionStatus, ConditionalUpdate, Risk};
-use relsync_cluster::truncate;
+use relsync_model::truncate;
 use relsync_payload::parse_version;
 use semver::Version;
 

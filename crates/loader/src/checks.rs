@@ -15,13 +15,13 @@ mod ownership;
 mod prune_limit;
 mod risk;
 mod summary;
-mod transition;
+
 mod update_path;
 mod upgradeable;
 
 pub(crate) use self::{
     apply_estimate::ApplyEstimate, delta::Delta, dry_run::DRY_RUN_TRIES, outcome::each,
-    summary::summarise, transition::Transition,
+    summary::summarise,
 };
 
 use std::{future::ready, sync::Arc};
@@ -30,10 +30,11 @@ use futures::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
-use relsync_api::{Check, CheckResult, ClusterReleaseSpec, DesiredUpdate, HistoryEntry};
-use relsync_cluster::{Cluster, Informer, Live, ObjectRef, truncate};
-use relsync_payload::{Release, parse_version};
-use semver::Version;
+use relsync_api::{Check, CheckResult, ClusterReleaseSpec};
+use relsync_cluster::{Cluster, Informer, Live, ObjectRef};
+use relsync_model::{Baseline, CheckName, truncate};
+use relsync_payload::Release;
+use relsync_store::Store;
 use tokio::time::{Instant, timeout_at};
 
 use self::outcome::CheckOutcome;
@@ -61,10 +62,11 @@ pub(crate) struct CheckInput<'a> {
     pub candidate: &'a Arc<Release>,
     /// The candidate's payload, by digest.
     pub image: &'a str,
-    /// The accepted release and its payload by digest; none before the first install.
-    pub accepted: Option<(&'a Arc<Release>, &'a str)>,
-    /// The rollouts so far, newest first.
-    pub history: &'a [HistoryEntry],
+    /// What is installed.
+    pub baseline: &'a Baseline,
+    /// The release's part of the store, through which other releases are found.
+    #[allow(dead_code)]
+    pub store: &'a Store,
     /// The candidate was accepted before and the store lost it, so only DryRun and Ownership apply.
     pub recovering: bool,
     /// Rules to follow in place of the usual ones.
@@ -104,7 +106,7 @@ impl RecheckTrigger {
 
 /// Runs all checks, concurrently.
 pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
-    let accepted = input.accepted.map(|(release, _)| &**release);
+    let accepted = input.baseline.accepted.as_ref().map(|it| &*it.release);
     let delta = Delta::new(accepted, input.candidate, &input.spec.overrides);
     let mut checks = start(input, &delta);
     let is_risk = |name: &str| input.risks.iter().any(|risk| risk.name == name);
@@ -126,7 +128,13 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
                 "it did not end in time; look for a slow admission webhook, or raise spec.loadTimeout",
             )
         });
-        if outcome.result.refuses() && request.as_ref().is_some_and(|r| waives(r, name, version)) {
+        if outcome.result.refuses()
+            && CheckName::Gate(name.to_owned()).is_waived(request.as_ref(), version)
+            && (name != OWNERSHIP
+                || request
+                    .as_ref()
+                    .is_some_and(|it| it.waive.iter().any(|it| it.check == name)))
+        {
             outcome.result = CheckResult::Waived;
         }
         if outcome.result.refuses() {
@@ -155,8 +163,7 @@ fn start<'a>(
         return vec![dry_run, ownership];
     }
     let info = &input.candidate.info;
-    let accepted = (input.accepted).map(|(release, image)| (&release.info.version, image));
-    let transition = Transition::new(accepted, input.image, input.history);
+    let transition = input.baseline.transition_to(input.image);
     let known = |outcome| ready(outcome).boxed();
     let mut checks = vec![
         (
@@ -197,14 +204,14 @@ fn added<'a>(
     input: CheckInput<'a>,
     acceptance_policy: &AcceptancePolicy,
 ) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
-    let Some((accepted, from_image)) = input.accepted else {
+    let Some(accepted) = &input.baseline.accepted else {
         return Vec::new();
     };
     let update = Update {
-        from: &accepted.info.version,
-        from_image,
+        from: accepted.version(),
+        from_image: &accepted.image,
         to: &input.candidate.info.version,
-        history: input.history,
+        history: &input.baseline.history,
     };
     let judge = |check: &UpdateCheck| {
         check(&update).map_or_else(CheckOutcome::failed, CheckOutcome::passed)
@@ -212,32 +219,4 @@ fn added<'a>(
     (acceptance_policy.added_checks.iter())
         .map(|(name, check)| (*name, ready(judge(check)).boxed()))
         .collect()
-}
-
-pub(crate) fn waives(request: &DesiredUpdate, check: &str, version: &Version) -> bool {
-    let is_for_candidate = |text: &str| parse_version(text).is_ok_and(|named| named == *version);
-    (request.force && check != OWNERSHIP)
-        || (request.waive.iter()).any(|w| w.check == check && is_for_candidate(&w.version))
-}
-
-#[cfg(test)]
-mod tests {
-    use relsync_api::Waiver;
-
-    use super::{fixtures::version, *};
-
-    #[test]
-    fn a_waiver_is_for_one_check_and_one_version() {
-        let waiver = Waiver {
-            check: "DryRun".into(),
-            version: "v1.1.0".into(),
-        };
-        let request = DesiredUpdate {
-            waive: vec![waiver],
-            ..DesiredUpdate::default()
-        };
-        assert!(waives(&request, "DryRun", &version("1.1.0")));
-        assert!(!waives(&request, "DryRun", &version("1.1.1")));
-        assert!(!waives(&request, "Downgrade", &version("1.1.0")));
-    }
 }

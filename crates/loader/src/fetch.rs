@@ -8,7 +8,8 @@ use std::{
 
 use parking_lot::Mutex;
 use relsync_api::{Registry, SecretKeyRef, Verification};
-use relsync_cluster::{off_thread, store::Signer};
+use relsync_cluster::off_thread;
+use relsync_model::Signer;
 use relsync_payload::Payload;
 use relsync_source::{
     Client, Credentials, Digest, Error, ErrorKind, Mirror, Reference, RegistryOptions,

@@ -62,7 +62,7 @@ pub struct LoadContext {
 
 impl LoadContext {
     /// The release's part of the store.
-    pub fn store(&self) -> relsync_cluster::store::Store {
-        relsync_cluster::store::Store::new(&self.management_cluster, &self.namespace, &self.name)
+    pub fn store(&self) -> relsync_store::Store {
+        relsync_store::Store::new(&self.management_cluster, &self.namespace, &self.name)
     }
 }

@@ -3,11 +3,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use relsync_api::{ClusterReleaseStatus, HistoryEntry};
-use relsync_cluster::store::{
-    AcceptanceInfo, AcceptedRelease, LoaderRecord, Record, RenderSettings, Store, StoreError,
-};
+use relsync_model::{AcceptanceInfo, LoaderRecord, RenderSettings};
 use relsync_payload::{Release, parse_version};
 use relsync_source::Reference;
+use relsync_store::{AcceptedRelease, Record, Store, StoreError};
 
 use crate::{
     AcceptancePolicy, AutoUpdateTarget, Request,

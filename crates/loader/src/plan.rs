@@ -6,13 +6,12 @@ mod redact;
 pub use changes::{Action, Change};
 
 use relsync_api::{Candidate, ClusterRelease, LoadStep};
-use relsync_cluster::store::StoreError;
 use relsync_source::Reference;
+use relsync_store::StoreError;
 
 use crate::{
     ChannelInput, LoadContext, Request, Secrets,
     attempt::{Attempt, Cache, LoadTarget},
-    checks::Delta,
     loader_store::LoaderStore,
     trust::Trust,
 };
@@ -70,6 +69,7 @@ pub async fn run(
     let request = Request::new(&spec, None).with_channel(Some(ChannelInput::from_status(&status)));
     let accepted = loader_store.accepted.as_deref();
     let mut secrets = Secrets::new(&context.management_cluster, &context.namespace);
+    let baseline = context.store().baseline(accepted, &status.history).await?;
     let attempt = Attempt {
         context,
         request: &request,
@@ -90,7 +90,7 @@ pub async fn run(
         accepted,
         capabilities_in_use: loader_store.capabilities_in_use(),
         stored: loader_store.record.stored(),
-        history: &loader_store.history(&status).await?,
+        baseline: &baseline,
         on_step: &|_, _| {},
         observer: &|_| {},
     };
@@ -100,9 +100,7 @@ pub async fn run(
     }
     let mut changes = Vec::new();
     if let Some(loaded) = &outcome.loaded {
-        let before = accepted.map(|accepted| &**accepted.release());
-        let delta = Delta::new(before, &loaded.release, &release.spec.overrides);
-        changes = changes::find(context, &release.spec.take_over, &delta).await;
+        changes = changes::find(context, &release.spec, &baseline, &loaded.release).await;
     }
     Ok(Plan {
         accepted: accepted.map(|accepted| accepted.version().to_string()),

@@ -7,7 +7,7 @@ use std::{
 
 use futures::future::join_all;
 use relsync_api::PatchType;
-use relsync_cluster::store::RenderSettings;
+use relsync_model::RenderSettings;
 use relsync_payload::{ImageMirror, Patch, PatchKind, PatchTarget, Payload, Release, Settings};
 
 use crate::LoadContext;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use relsync_api::ClusterReleaseSpec;
-use relsync_cluster::store::RenderSettings;
+use relsync_model::RenderSettings;
 use relsync_payload::{ContentHash, OpenShiftSettings};
 use semver::Version;
 

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::select_all;
 use relsync_api::SecretKeyRef;
-use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query, store::STORE_LABEL};
+use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query};
+use relsync_store::STORE_LABEL;
 
 /// The Secrets of the operator's namespace, with a note of every one that was read.
 pub struct Secrets {

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::{Candidate, LoadStep, Time};
-use relsync_cluster::store::{AcceptedRelease, Rejection, StoreError};
+use relsync_model::Rejection;
 use relsync_payload::{Capabilities, ContentHash};
+use relsync_store::{AcceptedRelease, StoreError};
 
 use crate::Request;
 

@@ -8,10 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::select_all;
 use relsync_api::{Candidate, ClusterReleaseStatus, LoadStep, Time};
-use relsync_cluster::{
-    Backoff,
-    store::{AcceptedRelease, StoreError},
-};
+use relsync_cluster::Backoff;
+use relsync_store::{AcceptedRelease, StoreError};
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
@@ -235,11 +233,18 @@ impl LoaderLoop<'_> {
         trust: &Result<Trust, String>,
         secrets: &mut Secrets,
     ) -> Result<Next, StoreError> {
-        let history = match self.loader_store.accepted.is_some() || self.loader_store.lost.is_some()
-        {
-            true => self.history().await?,
-            false => Vec::new(),
-        };
+        let baseline =
+            match self.loader_store.accepted.is_some() || self.loader_store.lost.is_some() {
+                true => {
+                    let observed = self.loader.reported.borrow().clone();
+                    self.loader
+                        .context
+                        .store()
+                        .baseline(self.loader_store.accepted.as_deref(), &observed.history)
+                        .await?
+                }
+                false => relsync_model::Baseline::default(),
+            };
         let (mut cache, mut requests) = (std::mem::take(&mut self.cache), self.requests.clone());
         let attempt = Attempt {
             context: &self.loader.context,
@@ -249,7 +254,7 @@ impl LoaderLoop<'_> {
             accepted: self.loader_store.accepted.as_deref(),
             capabilities_in_use: self.loader_store.capabilities_in_use(),
             stored: self.loader_store.record.stored(),
-            history: &history,
+            baseline: &baseline,
             on_step: &|step, candidate| self.publish_loading(step, candidate),
             observer: &*self.loader.observer,
         };
@@ -261,7 +266,7 @@ impl LoaderLoop<'_> {
         };
         self.cache = cache;
         match outcome {
-            Some(outcome) => self.conclude(load_target, outcome, &history).await,
+            Some(outcome) => self.conclude(load_target, outcome, &baseline.history).await,
             None => Ok(Next::Again),
         }
     }

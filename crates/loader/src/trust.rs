@@ -2,11 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use relsync_api::Verification;
-use relsync_cluster::{
-    ApiResource, Detail, Query, off_thread,
-    store::{AcceptedRelease, Signer},
-};
+use relsync_cluster::{ApiResource, Detail, Query, off_thread};
+use relsync_model::Signer;
 use relsync_source::{Client, Digest, Image, Policy, VerifiedImage};
+use relsync_store::AcceptedRelease;
 
 use crate::{LoadContext, Options, Secrets, SignerTrust};
 

@@ -9,7 +9,8 @@ use std::{
 use futures::StreamExt;
 use parking_lot::Mutex;
 use relsync_api::Time;
-use relsync_cluster::{ApiResource, Cluster, truncate};
+use relsync_cluster::{ApiResource, Cluster};
+use relsync_model::truncate;
 use relsync_payload::ContentHash;
 use serde_json::json;
 use tokio::sync::mpsc;

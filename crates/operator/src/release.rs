@@ -14,8 +14,9 @@ pub(crate) use snapshot::Snapshot;
 use std::{pin::Pin, sync::Arc, time::Duration};
 
 use relsync_applier::Blocked;
-use relsync_cluster::{Backoff, store::Store};
+use relsync_cluster::Backoff;
 use relsync_loader::Secrets;
+use relsync_store::Store;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

@@ -12,8 +12,8 @@ use relsync_api::{
     Time,
 };
 use relsync_applier::{ApplyState, Blocked};
-use relsync_cluster::truncate;
 use relsync_loader::{LoadState, Pending};
+use relsync_model::truncate;
 
 use crate::channel::{self, ChannelState};
 use conditions::ConditionDraft;

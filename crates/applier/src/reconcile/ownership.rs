@@ -1,7 +1,8 @@
 //! Which release has the right to an object that two of them name.
 
 use relsync_api::TakeOver;
-use relsync_cluster::{ApiError, ApiResource, Live, id_parts};
+use relsync_cluster::{ApiError, ApiResource, Live};
+use relsync_model::id_parts;
 use relsync_payload::Object;
 
 use super::{ObjectReconciler, ReconcileError};

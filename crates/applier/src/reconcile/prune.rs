@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::TakeOver;
-use relsync_cluster::{ApiError, ApiResource, Detail, Live, ObjectRef, Patch, Query, id_parts};
+use relsync_cluster::{ApiError, ApiResource, Detail, Live, ObjectRef, Patch, Query};
+use relsync_model::id_parts;
 use relsync_payload::{HASH_ANNOTATION, RELEASE_LABEL};
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
@@ -12,7 +13,6 @@ use super::{
     ApplyContext, ObjectReconciler, ReconcileError, ReconcileOutcome, Removal, being_deleted,
     ownership::take_over_rules,
 };
-use crate::applier_record::ApplierRecord;
 
 /// The releases that take objects over from this one, and when that was looked up.
 pub(crate) type TakeOverClaims = Mutex<Option<(Instant, Vec<(Arc<str>, TakeOver)>)>>;
@@ -173,7 +173,7 @@ impl ObjectReconciler<'_> {
                 .context
                 .store
                 .sibling(name)
-                .applier_record::<ApplierRecord>()
+                .applier_record()
                 .read()
                 .await;
             let applier_record = applier_record.map_err(|error| ReconcileError {

@@ -2,16 +2,14 @@
 
 use relsync_api::DriftPolicy;
 use relsync_cluster::{CacheLookup, CachedMeta, JobEnd, Live, ObjectRef, Query, Write, WriteError};
+use relsync_model::Applied;
 use relsync_payload::{ContentHash, Object};
 
 use super::{
     InPlace, ObjectReconciler, ReconcileError, ReconcileOutcome, ReleaseObject, WatchedRef,
     being_deleted,
 };
-use crate::{
-    applier_record::Applied,
-    health::{self, Health},
-};
+use crate::health::{self, Health};
 
 impl ObjectReconciler<'_> {
     pub(super) async fn sync(

@@ -4,11 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use relsync_api::Condition;
 use relsync_cluster::CachedMeta;
+use relsync_model::InventoryEntry;
 use relsync_payload::{ContentHash, Release};
 use tokio::time::Instant;
 
 use crate::{
-    applier_record::InventoryEntry,
     health::Health,
     reconcile::{ReconcileError, ReleaseObject, WatchedRef},
     repair_backoff::RepairBackoff,

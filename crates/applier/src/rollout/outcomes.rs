@@ -199,7 +199,7 @@ impl Rollout {
                 now,
             )));
         }
-        let manifest = |applied: &Option<crate::applier_record::Applied>| {
+        let manifest = |applied: &Option<relsync_model::Applied>| {
             applied.as_ref().map(|applied| applied.manifest)
         };
         let moved_on = manifest(&object_state.entry.applied) != manifest(&found.applied);

@@ -4,13 +4,11 @@ use std::{cmp::Reverse, time::Duration};
 
 use relsync_api::Time;
 use relsync_cluster::Priority;
+use relsync_model::{InventoryEntry, Suspension, begin_rollout, complete_rollout};
 use tokio::time::Instant;
 
 use super::{Rollout, object_state::Lifecycle};
-use crate::{
-    ApplyEvent,
-    applier_record::{self, InventoryEntry, Suspension},
-};
+use crate::ApplyEvent;
 
 /// How long pruning waits for finalizers before it goes on to the next wave.
 const FINALIZER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -87,7 +85,12 @@ impl Rollout {
                     .filter(|_| !self.is_newest(&self.history))
                 {
                     self.events.push(ApplyEvent::Started(version()));
-                    applier_record::begin(&mut self.history, accepted, Time::now());
+                    begin_rollout(
+                        &mut self.history,
+                        accepted.version(),
+                        accepted.info(),
+                        Time::now(),
+                    );
                     self.left_behind.clear();
                 }
                 if self.saved_history != self.history {
@@ -162,7 +165,7 @@ impl Rollout {
             return Phase::Pruning(self.start_pruning(|entry| order(entry) == Some(last), now));
         }
         if self.accepted.is_some() {
-            applier_record::complete(&mut self.history, Time::now());
+            complete_rollout(&mut self.history, Time::now());
             self.save_by(now);
         }
         Phase::Completing

@@ -1,10 +1,10 @@
 use std::collections::BTreeSet;
 
 use proptest::{prelude::*, sample::Index};
+use relsync_model::InventoryEntry;
 
 use super::*;
 use crate::{
-    applier_record::InventoryEntry,
     health::Health,
     reconcile::{InPlace, ReconcileError, ReconcileOutcome, ReconcileResult, Removal},
     testing::release,

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use relsync_cluster::{ApiError, Cluster, Detail, Meta, Query};
+use relsync_model::InventoryEntry;
 use relsync_payload::{Object, ObjectId, RELEASE_LABEL, Release};
 
 use super::record_writer::RETRY;
-use crate::applier_record::InventoryEntry;
 
 /// Repairs wait for the survey, so a kind that cannot be listed is soon given up. A teardown has no
 /// repairs, and would orphan that kind's objects.

@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use relsync_api::HistoryEntry;
-use relsync_cluster::{
-    Backoff, rejoin,
-    store::{Record, StoreError},
-};
+use relsync_cluster::{Backoff, rejoin};
+use relsync_model::ApplierRecord;
+use relsync_store::{Record, StoreError};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Applier, Carryover};
-use crate::{ApplyState, Blocked, applier_record::ApplierRecord, rollout::Rollout};
+use crate::{ApplyState, Blocked, rollout::Rollout};
 
 pub(super) const RETRY: Backoff = Backoff {
     initial: Duration::from_millis(200),
@@ -45,7 +44,7 @@ pub(super) async fn retry_until_answered<T, F: Future<Output = Result<T, StoreEr
 impl RecordWriter {
     /// Reads the record, and holds for as long as it cannot be trusted.
     pub async fn open(applier: &Applier) -> (Self, Carryover) {
-        let mut record = applier.store.applier_record::<ApplierRecord>();
+        let mut record = applier.store.applier_record();
         let mut policy = applier.policy.clone();
         let mut failures = 0;
         loop {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relsync_api::LoadStep;
-use relsync_cluster::store::{RenderSettings, Signer};
+use relsync_model::{RenderSettings, Signer};
 use relsync_payload::Capabilities;
 use relsync_source::{Digest, Reference};
 

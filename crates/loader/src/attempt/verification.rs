@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use relsync_api::{Check, CheckResult, LoadStep, payload_digest};
-use relsync_cluster::store::Signer;
+use relsync_model::Signer;
 use relsync_source::{Client, Image, Reference, VerifiedImage};
 use tokio::time::timeout;
 

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use relsync_api::Override;
-use relsync_cluster::{ApiResource, ObjectRef, id_parts};
+use relsync_cluster::{ApiResource, ObjectRef};
+use relsync_model::id_parts;
 use relsync_payload::{Object, ObjectId, Release};
 use serde::Deserialize;
 use serde_json::value::RawValue;

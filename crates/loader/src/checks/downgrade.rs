@@ -1,8 +1,9 @@
 //! `Downgrade`: the version does not go down.
 
+use relsync_model::Transition;
 use semver::Version;
 
-use super::{outcome::CheckOutcome, transition::Transition};
+use super::outcome::CheckOutcome;
 
 pub(super) fn check(transition: Transition<'_>, to: &Version) -> CheckOutcome {
     match transition.update_from() {

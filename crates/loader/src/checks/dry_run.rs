@@ -5,7 +5,8 @@ mod pending_changes;
 
 use std::collections::{BTreeSet, HashMap};
 
-use relsync_cluster::{ApiError, Live, ObjectRef, Priority, Write, WriteError, join_limited};
+use relsync_cluster::{ApiError, Live, ObjectRef, Priority, Write, WriteError};
+use relsync_model::join_limited;
 use relsync_payload::Object;
 
 use self::pending_changes::PendingChanges;
@@ -33,7 +34,7 @@ enum DryRunResult {
 
 pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutcome {
     let changed = delta.changed();
-    let mut pending_changes = PendingChanges::new(delta, input.candidate, input.history);
+    let mut pending_changes = PendingChanges::new(delta, input.candidate, &input.baseline.history);
     let (namespaces, mut rest): (Vec<_>, Vec<_>) = changed
         .into_iter()
         .partition(|object| object.id.is("", "Namespace"));

@@ -1,12 +1,13 @@
 //! Gates: conditions that the release's author puts on objects in the cluster.
 
 use relsync_api::HistoryEntry;
-use relsync_cluster::{ApiError, off_thread, truncate};
+use relsync_cluster::{ApiError, off_thread};
+use relsync_model::{Transition, truncate};
 use relsync_payload::{Expression, ExpressionError, Gate, ObjectId, parse_version};
 use semver::Version;
 use serde_json::Value;
 
-use super::{CheckInput, RecheckTrigger, outcome::CheckOutcome, transition::Transition};
+use super::{CheckInput, RecheckTrigger, outcome::CheckOutcome};
 
 pub(super) async fn check(
     input: CheckInput<'_>,
@@ -14,7 +15,7 @@ pub(super) async fn check(
     gate: &Gate,
 ) -> CheckOutcome {
     let info = &input.candidate.info;
-    if let Some(exempt) = exemption(gate, transition, &info.version, input.history) {
+    if let Some(exempt) = exemption(gate, transition, &info.version, &input.baseline.history) {
         return CheckOutcome::passed(exempt);
     }
     let (wanted, cluster) = (&gate.object, input.target);

@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use futures::{StreamExt, stream};
 use relsync_api::CheckResult;
-use relsync_cluster::{Informer, join_limited, truncate};
+use relsync_cluster::Informer;
+use relsync_model::{join_limited, truncate};
 
 use super::RecheckTrigger;
 

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use relsync_api::TakeOver;
-use relsync_cluster::{ApiError, ApiResource, CacheLookup, Cluster, Informer, Query, id_parts};
+use relsync_cluster::{ApiError, ApiResource, CacheLookup, Cluster, Informer, Query};
+use relsync_model::id_parts;
 use relsync_payload::{Object, ObjectId};
 
 use super::{

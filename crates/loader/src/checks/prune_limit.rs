@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 
 use relsync_api::PruneLimit;
-use relsync_cluster::id_parts;
+use relsync_model::{Transition, id_parts};
 use relsync_payload::Object;
 
 use super::{
     Delta,
     outcome::{CheckOutcome, count, some_of},
-    transition::Transition,
 };
 
 pub(super) fn check(

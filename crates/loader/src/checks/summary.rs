@@ -1,7 +1,7 @@
 //! The results of all checks as one message.
 
 use relsync_api::{Check, CheckResult};
-use relsync_cluster::truncate;
+use relsync_model::truncate;
 
 /// Every check by name: first what refuses and why, then what was waived, then what passed.
 pub(crate) fn summarise(checks: &[Check]) -> String {

@@ -1,9 +1,9 @@
 //! `UpdatePath`: the candidate says that it can be reached from the accepted version.
 
-use relsync_cluster::join_limited;
+use relsync_model::{Transition, join_limited};
 use relsync_payload::ReleaseInfo;
 
-use super::{outcome::CheckOutcome, transition::Transition};
+use super::outcome::CheckOutcome;
 
 pub(super) fn check(transition: Transition<'_>, info: &ReleaseInfo) -> CheckOutcome {
     let from = match transition.update_from() {

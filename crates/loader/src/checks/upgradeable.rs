@@ -1,13 +1,13 @@
 //! `Upgradeable`: no component and no override objects to a minor or major update.
 
 use relsync_cluster::{ApiError, Cluster};
+use relsync_model::Transition;
 use relsync_payload::{Object, ObjectId};
 use serde_json::Value;
 
 use super::{
     CheckInput, RecheckTrigger,
     outcome::{CheckOutcome, Problems, each},
-    transition::Transition,
 };
 
 pub(super) async fn check(input: CheckInput<'_>, transition: Transition<'_>) -> CheckOutcome {
@@ -25,9 +25,10 @@ pub(super) async fn check(input: CheckInput<'_>, transition: Transition<'_>) -> 
         (problems.failures).push(format!("spec.overrides leaves {id} unmanaged"));
     }
     let accepted = input
+        .baseline
         .accepted
         .iter()
-        .flat_map(|(release, _)| &release.objects);
+        .flat_map(|it| &it.release.objects);
     let components: Vec<_> = accepted.filter(|object| object.is_component()).collect();
     let cluster = input.target.as_operator();
     let answers = each(&components, 8, |component| ask(&cluster, component)).await;

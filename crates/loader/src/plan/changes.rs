@@ -1,7 +1,8 @@
 //! What rolling a candidate out would do to each live object.
 
 use relsync_api::TakeOver;
-use relsync_cluster::{ApiError, Cluster, Live, ObjectRef, Write, WriteError, id_parts};
+use relsync_cluster::{ApiError, Cluster, Live, ObjectRef, Write, WriteError};
+use relsync_model::id_parts;
 use relsync_payload::{ApplyPosition, Object, ObjectId};
 use serde::Serialize;
 use serde_json::Value;
@@ -48,9 +49,15 @@ pub enum Action {
 /// The changes in apply order, with the removals last.
 pub(super) async fn find(
     context: &LoadContext,
-    take_over_rules: &[TakeOver],
-    delta: &Delta<'_>,
+    spec: &relsync_api::ClusterReleaseSpec,
+    baseline: &relsync_model::Baseline,
+    candidate: &relsync_payload::Release,
 ) -> Vec<Change> {
+    let before = baseline.accepted.as_ref().map(|it| &*it.release);
+    let (delta, take_over_rules) = (
+        &Delta::new(before, candidate, &spec.overrides),
+        &spec.take_over,
+    );
     let deleted = delta
         .deletions()
         .filter(|object| delta.before(&object.id).is_none());

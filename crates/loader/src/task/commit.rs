@@ -1,10 +1,8 @@
 //! How a round ends: in acceptance, refusal, rollback or rest, each written to the record.
 
 use relsync_api::{Candidate, Check, CheckResult, HistoryEntry, LoadStep, Time};
-use relsync_cluster::{
-    store::{AcceptanceInfo, Pin, Rejection, RolledBack, StoreError},
-    truncate,
-};
+use relsync_model::{AcceptanceInfo, Pin, Rejection, RolledBack, truncate};
+use relsync_store::StoreError;
 
 use super::{LoaderLoop, Next};
 use crate::{

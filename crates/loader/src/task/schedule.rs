@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use relsync_api::{Check, CheckResult, HistoryEntry, LoadStep};
-use relsync_cluster::store::{Pin, StoreError};
+use relsync_model::{CheckName, Pin, Transition};
+use relsync_store::StoreError;
 
 use super::{LoaderLoop, Next};
 use crate::{
     Pending,
     attempt::{LoadResult, LoadTarget},
-    checks::{self, Transition},
     window,
 };
 
@@ -64,8 +64,8 @@ impl LoaderLoop<'_> {
             false => &[],
         };
         let spec = request.spec_for(load_target);
-        let is_waived = (spec.desired_update.as_ref())
-            .is_some_and(|desired| checks::waives(desired, WINDOW, &loaded.release.info.version));
+        let is_waived = CheckName::MaintenanceWindow
+            .is_waived(spec.desired_update.as_ref(), &loaded.release.info.version);
         match window::next_opening(windows, Timestamp::now()) {
             Ok(None) => {}
             _ if is_waived => add(

@@ -3,8 +3,8 @@
 use relsync_api::{
     AvailableUpdate, ClusterReleaseStatus, ConditionStatus, ConditionalUpdate, MatchingRule,
 };
-use relsync_cluster::join_limited;
 use relsync_loader::KnownRisk;
+use relsync_model::join_limited;
 use relsync_payload::parse_version;
 use relsync_source::updates::{Risk, Rule};
 use semver::Version;

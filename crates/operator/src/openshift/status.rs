@@ -8,7 +8,7 @@ use relsync_api::{
     Capabilities, ClusterReleaseSpec, ClusterReleaseStatus, Condition, DesiredRelease,
     HistoryEntry, Progress, conditions::*,
 };
-use relsync_cluster::truncate;
+use relsync_model::truncate;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

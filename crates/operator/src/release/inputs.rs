@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use relsync_api::ClusterReleaseSpec;
-use relsync_applier::{ApplyPolicy, ApplyState};
+use relsync_applier::ApplyState;
 use relsync_loader::{LoadState, Request};
+use relsync_model::ApplyPolicy;
 use relsync_payload::parse_version;
 
 use super::Snapshot;

@@ -4,9 +4,10 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures::FutureExt;
 use relsync_api::ClusterReleaseStatus;
-use relsync_applier::{Applier, ApplyPolicy, ApplyState};
+use relsync_applier::{Applier, ApplyState};
 use relsync_cluster::Cluster;
 use relsync_loader::{LoadContext, LoadState, Loader, Request};
+use relsync_model::ApplyPolicy;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;

@@ -1,8 +1,8 @@
 //! The conditions that follow from the applier's state.
 
 use relsync_api::{ConditionStatus, HistoryEntry, Progress, conditions as names};
-use relsync_cluster::join_limited;
 use relsync_loader::Pending;
+use relsync_model::join_limited;
 
 use super::{
     StatusInput,
@@ -157,7 +157,7 @@ pub(super) fn upgradeable(input: &StatusInput) -> ConditionDraft {
             format!(
                 "{} is not upgradeable: {}",
                 component.name,
-                relsync_cluster::truncate(why, 400)
+                relsync_model::truncate(why, 400)
             ),
         ))
     });

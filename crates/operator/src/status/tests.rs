@@ -7,8 +7,8 @@ use relsync_api::{
     Candidate, ConditionStatus, HistoryEntry, HistoryState, LoadStep, ObjectNote, conditions::*,
 };
 use relsync_applier::Notes;
-use relsync_cluster::store::Rejection;
 use relsync_loader::{Accepted, Request};
+use relsync_model::Rejection;
 use relsync_payload::ContentHash;
 
 use super::*;

@@ -44,7 +44,7 @@ pub fn summary(release_view: ReleaseView) -> String {
         (Phase::Progressing, Some(progress)) => {
             line += &format!(", {} of {} objects done", progress.done, progress.total);
             let waits = progress.components.iter().flat_map(|c| &c.waiting_for);
-            let waits = relsync_cluster::join_limited(waits, 2);
+            let waits = relsync_model::join_limited(waits, 2);
             if !waits.is_empty() {
                 line += &format!(", waiting for {waits}");
             }
@@ -213,7 +213,7 @@ fn updates(page: &mut Page, release_view: ReleaseView) {
             page,
             "Updates",
             Tone::Good,
-            &relsync_cluster::join_limited(recommended, 10),
+            &relsync_model::join_limited(recommended, 10),
         );
     } else if status.is_true(RETRIEVED_UPDATES) && status.desired.is_some() {
         field(page, "Updates", Tone::Plain, "none is recommended");

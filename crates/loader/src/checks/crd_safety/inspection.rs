@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use relsync_cluster::{Live, join_limited};
+use relsync_cluster::Live;
+use relsync_model::join_limited;
 use relsync_payload::{ObjectId, Origin};
 use serde_json::Value;
 

@@ -2,26 +2,23 @@
 
 use std::io::{BufReader, BufWriter, Cursor, Write};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use relsync_cluster::ObjectRef;
+use relsync_model::BlobRef;
+use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use super::{PART_LABEL, STORE_LABEL, Store, StoreError};
-use crate::ObjectRef;
+use crate::{
+    Store, StoreError,
+    format::{PART_LABEL, STORE_LABEL},
+};
 
 /// A Secret holds 1 MiB. Staying well below also keeps each request small.
-pub(super) const CHUNK_BYTES: usize = 768 * 1024;
+pub(crate) const CHUNK_BYTES: usize = 768 * 1024;
 
 /// Content up to this size is compressed in one piece.
 const SMALL_BYTES: usize = 32 * 1024;
 
-/// Names the chunks of one blob.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct BlobRef {
-    sha256: String,
-    chunks: usize,
-}
-
-pub(super) fn pack(content: &impl Serialize) -> Vec<u8> {
+pub(crate) fn pack(content: &impl Serialize) -> Vec<u8> {
     let packed = || -> std::io::Result<Vec<u8>> {
         let mut encoder = zstd::Encoder::new(Vec::new(), 3)?;
         encoder.include_checksum(true)?;
@@ -41,7 +38,7 @@ pub(super) fn pack(content: &impl Serialize) -> Vec<u8> {
     packed().expect("our records are plain JSON, written to memory")
 }
 
-pub(super) fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Result<T, String> {
+pub(crate) fn unpack<T: DeserializeOwned>(packed: &[u8]) -> Result<T, String> {
     let decoder = zstd::Decoder::with_buffer(packed).map_err(|error| error.to_string())?;
     // serde's message could quote a stored Secret.
     serde_json::from_reader(BufReader::new(decoder))
@@ -53,7 +50,7 @@ impl Store {
         self.address(&format!("{part}.{:.16}.{index}", blob.sha256))
     }
 
-    pub(super) async fn write_blob(
+    pub(crate) async fn write_blob(
         &self,
         part: &str,
         packed: &[u8],
@@ -94,7 +91,7 @@ impl Store {
         Ok(blob)
     }
 
-    pub(super) async fn read_blob(
+    pub(crate) async fn read_blob(
         &self,
         part: &str,
         blob: &BlobRef,
@@ -119,7 +116,7 @@ impl Store {
     }
 
     /// Deletes the chunks of `part` that are not `kept`. What it misses, the next sweep gets.
-    pub(super) async fn sweep(&self, part: &str, kept: &[BlobRef]) {
+    pub(crate) async fn sweep(&self, part: &str, kept: &[BlobRef]) {
         let kept: Vec<_> = (kept.iter())
             .flat_map(|blob| {
                 (0..blob.chunks).map(|index| self.chunk_address(part, blob, index).name)

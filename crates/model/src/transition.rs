@@ -3,8 +3,9 @@
 use relsync_api::{HistoryEntry, payload_digest, rollback_target};
 use semver::Version;
 
+/// How a candidate relates to the accepted release.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Transition<'a> {
+pub enum Transition<'a> {
     /// Nothing has been accepted yet.
     Install,
     /// The accepted payload, with other settings.
@@ -48,7 +49,7 @@ impl<'a> Transition<'a> {
 mod tests {
     use serde_json::json;
 
-    use super::{super::fixtures::version, *};
+    use super::*;
 
     #[test]
     fn only_the_previous_completed_payload_is_a_rollback() {
@@ -57,7 +58,7 @@ mod tests {
             let entry = json!({"state": state, "version": "1.0.0", "image": image, "startedTime": time, "verified": true});
             serde_json::from_value(entry).unwrap()
         };
-        let from = version("2.0.0");
+        let from = Version::new(2, 0, 0);
         for newest in ["Completed", "Partial"] {
             let history = [
                 ("d", newest),

@@ -3,17 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, HistoryState, ObjectNote, Time};
-use relsync_cluster::store::AcceptedRelease;
 use relsync_payload::{ContentHash, Object, ObjectId};
 use serde::{Deserialize, Serialize};
+
+use crate::AcceptanceInfo;
 
 const MAX_HISTORY: usize = 50;
 /// The API server gives up on a request after a minute.
 const MAX_WRITE_DURATION: Duration = Duration::from_secs(70);
 
+/// What the applier remembers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct ApplierRecord {
+pub struct ApplierRecord {
     /// Newest first.
     pub history: Vec<HistoryEntry>,
     /// Every object that may exist because of this release. One enters before it is created, and
@@ -21,29 +23,38 @@ pub(crate) struct ApplierRecord {
     pub inventory: Vec<InventoryEntry>,
     /// What the newest rollout spared.
     pub left_behind: Vec<ObjectNote>,
+    /// The last suspension of the newest rollout.
     pub suspension: Option<Suspension>,
 }
 
 /// The last suspension of a rollout, whose deadline starts again when it is resumed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum Suspension {
+pub enum Suspension {
+    /// The rollout is suspended.
     Ongoing,
+    /// The rollout was resumed at this time.
     Ended(Time),
 }
 
 /// One object of the inventory, with all that pruning needs once its manifest is gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct InventoryEntry {
+pub struct InventoryEntry {
+    /// Which object it is.
     pub id: ObjectId,
+    /// The API version of its manifest, without the group.
     pub version: Arc<str>,
     /// Where it went, if `id` names no namespace because its kind was unknown when it was rendered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Arc<str>>,
+    /// Its run level. Pruning goes in reverse order of level and step.
     pub level: u32,
+    /// Its step within its component.
     pub step: u32,
+    /// Whether it is deleted once no release has it.
     pub prune: bool,
+    /// Whether it is named by its content, and so is kept while a Pod uses it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub versioned: bool,
     /// What it was like when it last matched a manifest.
@@ -64,13 +75,18 @@ pub(crate) struct InventoryEntry {
 /// An object that matched its manifest. While it stays so, not even a restart needs to read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Applied {
+pub struct Applied {
+    /// The hash of that manifest.
     pub manifest: ContentHash,
+    /// Its UID.
     pub uid: Arc<str>,
+    /// The resourceVersion at which it matched.
     pub resource_version: Arc<str>,
+    /// A hash of its generation and of the metadata that relsync owns. Status updates do not change it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "outline")]
     pub metadata_hash: Option<ContentHash>,
+    /// A hash of all that an apply could have set.
     #[serde(rename = "fingerprint")]
     pub content_hash: ContentHash,
     /// Identifies the fields that overrides left out of the comparison.
@@ -82,6 +98,7 @@ pub(crate) struct Applied {
 }
 
 impl InventoryEntry {
+    /// The entry of an object that has not been applied yet.
     pub fn new(object: &Object) -> Self {
         Self {
             id: object.id.clone(),
@@ -113,15 +130,20 @@ impl InventoryEntry {
     }
 }
 
-/// Opens the entry of `accepted`, and closes that of a rollout which it takes over from.
-pub(crate) fn begin(history: &mut Vec<HistoryEntry>, accepted: &AcceptedRelease, now: Time) {
+/// Adds the history entry of a new rollout, and ends the entry of an unfinished one.
+pub fn begin_rollout(
+    history: &mut Vec<HistoryEntry>,
+    version: &semver::Version,
+    info: &AcceptanceInfo,
+    now: Time,
+) {
     if let Some(newest) = history.first_mut() {
         newest.completion_time.get_or_insert(now);
     }
-    let info = accepted.info();
+
     let entry = HistoryEntry {
         state: HistoryState::Partial,
-        version: accepted.version().to_string(),
+        version: version.to_string(),
         image: info.image.clone(),
         revision: info.revision,
         started_time: now,
@@ -142,7 +164,8 @@ fn cap(history: &mut Vec<HistoryEntry>) {
     history.truncate(MAX_HISTORY);
 }
 
-pub(crate) fn complete(history: &mut [HistoryEntry], now: Time) {
+/// Marks the newest entry as completed.
+pub fn complete_rollout(history: &mut [HistoryEntry], now: Time) {
     if let Some(newest) = history.first_mut() {
         (newest.state, newest.completion_time) = (HistoryState::Completed, Some(now));
     }
@@ -152,7 +175,6 @@ pub(crate) fn complete(history: &mut [HistoryEntry], now: Time) {
 mod tests {
     use super::*;
 
-    /// The applier is the one crate that knows all three kinds of stored content.
     #[test]
     fn every_field_of_format_1_is_read_and_kept() {
         fn assert_kept<T: Serialize + serde::de::DeserializeOwned>(name: &str) {
@@ -166,7 +188,7 @@ mod tests {
             assert_eq!(serde_json::json!(read), stored);
         }
         assert_kept::<ApplierRecord>("applier");
-        assert_kept::<relsync_cluster::store::LoaderRecord>("loader");
+        assert_kept::<crate::LoaderRecord>("loader");
         assert_kept::<relsync_payload::Release>("release");
     }
 

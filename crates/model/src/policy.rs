@@ -1,17 +1,21 @@
 //! The settings that reach the applier directly.
 
 use relsync_api::{ClusterReleaseSpec, DriftPolicy, Override, Rollout, TakeOver};
-use relsync_cluster::id_parts;
 use relsync_payload::ObjectId;
 
 /// How to treat the accepted release. A change takes effect at once, whatever the loader is doing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApplyPolicy {
-    pub(crate) rollout: Rollout,
-    pub(crate) drift: DriftPolicy,
-    pub(crate) suspend: bool,
-    pub(crate) take_over: Vec<TakeOver>,
-    pub(crate) teardown: bool,
+    /// The pace of a rollout.
+    pub rollout: Rollout,
+    /// Whether drift is repaired or only reported.
+    pub drift: DriftPolicy,
+    /// Whether every write is stopped.
+    pub suspend: bool,
+    /// What this release may take from other releases.
+    pub take_over: Vec<TakeOver>,
+    /// Whether the ClusterRelease is being deleted along with its objects.
+    pub teardown: bool,
     overrides: Vec<Override>,
 }
 
@@ -34,17 +38,25 @@ impl ApplyPolicy {
         Override::of(&self.overrides, id_parts(id))
     }
 
-    pub(crate) fn is_unmanaged(&self, id: &ObjectId) -> bool {
+    /// Whether an override says to neither write, prune nor wait for `id`.
+    pub fn is_unmanaged(&self, id: &ObjectId) -> bool {
         self.overrides_of(id).any(|o| o.unmanaged)
     }
 
-    pub(crate) fn ignored_fields(&self, id: &ObjectId) -> Vec<String> {
+    /// The JSON pointers of the fields of `id` that keep their live values.
+    pub fn ignored_fields(&self, id: &ObjectId) -> Vec<String> {
         self.overrides_of(id)
             .flat_map(|o| o.ignore_fields.clone())
             .collect()
     }
 
-    pub(crate) fn waits_for_health(&self, id: &ObjectId) -> bool {
+    /// Whether the health of `id` counts.
+    pub fn waits_for_health(&self, id: &ObjectId) -> bool {
         self.rollout.wait_for_health && !self.overrides_of(id).any(|o| o.ignore_health)
     }
+}
+
+/// `id` as the API's selectors take it: group, kind, namespace and name.
+pub fn id_parts(id: &ObjectId) -> [&str; 4] {
+    [&id.group, &id.kind, &id.namespace, &id.name]
 }

@@ -1,0 +1,23 @@
+//! What is installed, and what to do about it: the stored records and the pure decisions.
+//!
+//! The preflight checks, `relsync plan` and the applier all decide here, so they cannot disagree.
+
+mod applier_record;
+mod baseline;
+mod check_name;
+mod loader_record;
+mod policy;
+mod reason;
+mod render_settings;
+mod text;
+mod transition;
+
+pub use applier_record::*;
+pub use baseline::{Baseline, Revision};
+pub use check_name::CheckName;
+pub use loader_record::*;
+pub use policy::{ApplyPolicy, id_parts};
+pub use reason::Reason;
+pub use render_settings::RenderSettings;
+pub use text::{join_limited, truncate};
+pub use transition::Transition;

@@ -1,0 +1,40 @@
+//! The settings that a payload is rendered with. Their serialized form is stored, and hashed.
+
+use relsync_api::{ClusterReleaseSpec, Mirror, Patch};
+use relsync_payload::{ContentHash, OpenShiftSettings};
+use serde::{Deserialize, Serialize};
+
+/// The settings that went into rendering a release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[allow(missing_docs, reason = "the fields are those of ClusterReleaseSpec")]
+pub struct RenderSettings {
+    pub default_namespace: String,
+    pub profile: Option<String>,
+    pub capabilities: Option<Vec<String>>,
+    pub patches: Vec<Patch>,
+    pub image_mirrors: Vec<Mirror>,
+    /// Settings that come from the operator and not from the spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rendering: Option<OpenShiftSettings>,
+}
+
+impl RenderSettings {
+    /// Equal for equal settings.
+    pub fn id(&self) -> ContentHash {
+        ContentHash::of(&serde_json::to_vec(self).unwrap_or_default())
+    }
+}
+
+impl From<&ClusterReleaseSpec> for RenderSettings {
+    fn from(spec: &ClusterReleaseSpec) -> Self {
+        Self {
+            default_namespace: spec.default_namespace.clone(),
+            profile: spec.profile.clone(),
+            capabilities: spec.capabilities.clone(),
+            patches: spec.patches.clone(),
+            image_mirrors: spec.image_mirrors.clone(),
+            rendering: None,
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! The release store: what must outlive the process, in Secrets of the operator's namespace.
+//!
+//! Each release has two records, the loader's and the applier's, and each record has one writer.
+//! Anything too large for one Secret goes into immutable chunks, written before the record that
+//! points at them. docs/store.md describes the format.
+
+mod baseline;
+mod blob;
+mod error;
+mod format;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
+mod record;
+mod releases;
+mod secrets;
+
+pub use error::StoreError;
+pub use format::STORE_LABEL;
+pub use record::Record;
+pub use releases::AcceptedRelease;
+pub use secrets::Store;

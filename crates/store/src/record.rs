@@ -1,0 +1,142 @@
+//! A record: one Secret with one writer, replaced only at the resourceVersion that was read.
+
+use std::{marker::PhantomData, sync::Arc};
+
+use relsync_api::HistoryEntry;
+use relsync_cluster::off_thread;
+use relsync_model::{ApplierRecord, BlobRef, LoaderRecord};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use crate::{Store, StoreError, blob, format::FORMAT};
+
+impl Store {
+    /// The loader's record.
+    pub fn loader_record(&self) -> Record<LoaderRecord> {
+        self.record("loader")
+    }
+
+    /// The applier's record.
+    pub fn applier_record(&self) -> Record<ApplierRecord> {
+        self.record("applier")
+    }
+
+    /// The history in the applier's record.
+    pub async fn history(&self) -> Result<Option<Vec<HistoryEntry>>, StoreError> {
+        #[derive(Deserialize)]
+        struct Head {
+            history: Vec<HistoryEntry>,
+        }
+        Ok(self
+            .record::<Head>("applier")
+            .read()
+            .await?
+            .map(|head| head.history))
+    }
+
+    fn record<T>(&self, part: &'static str) -> Record<T> {
+        Record {
+            store: self.clone(),
+            part,
+            resource_version: None,
+            chunked: false,
+            content: PhantomData,
+        }
+    }
+}
+
+/// The right to read and replace one record, which holds a `T`.
+#[derive(Clone)]
+pub struct Record<T> {
+    pub(crate) store: Store,
+    part: &'static str,
+    /// The version that the next write replaces; none if there is no Secret.
+    resource_version: Option<Arc<str>>,
+    chunked: bool,
+    content: PhantomData<fn() -> T>,
+}
+
+impl<T: Send + 'static> Record<T> {
+    fn chunk_part(&self) -> String {
+        format!("{}-chunk", self.part)
+    }
+
+    /// Reads the record. Even a damaged one may be replaced by the next write.
+    pub async fn read(&mut self) -> Result<Option<T>, StoreError>
+    where
+        T: DeserializeOwned,
+    {
+        let address = self.store.address(self.part);
+        let live = self.store.cluster.get(&address).await?;
+        self.resource_version = live.as_ref().map(|live| live.meta.resource_version.clone());
+        let Some(mut data) = live.map(|live| live.secret_data()) else {
+            return Ok(None);
+        };
+        let secret = address.name.to_string();
+        let corrupt = |cause: &str| StoreError::Corrupt {
+            secret: secret.clone(),
+            cause: cause.into(),
+        };
+        let format = data
+            .get("format")
+            .and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+        match format {
+            Some(FORMAT) => {}
+            Some(found) if found > FORMAT => return Err(StoreError::NewerFormat { secret, found }),
+            _ => return Err(corrupt("it names no format")),
+        }
+        self.chunked = !data.contains_key("record");
+        let packed = match data.remove("record") {
+            Some(packed) => packed,
+            None => {
+                let blob = data
+                    .get("chunks")
+                    .and_then(|text| serde_json::from_slice(text).ok());
+                let blob: BlobRef = blob.ok_or_else(|| corrupt("it holds no record"))?;
+                self.store.read_blob(&self.chunk_part(), &blob).await?
+            }
+        };
+        off_thread(move || blob::unpack(&packed))
+            .await
+            .map(Some)
+            .map_err(|cause| corrupt(&cause))
+    }
+
+    /// Replaces the record, provided that nobody else has since it was read or written.
+    pub async fn write(&mut self, content: T) -> Result<(), StoreError>
+    where
+        T: Serialize,
+    {
+        let packed = off_thread(move || blob::pack(&content)).await;
+        let (store, address) = (&self.store, self.store.address(self.part));
+        let blob = match packed.len() > blob::CHUNK_BYTES {
+            true => Some(store.write_blob(&self.chunk_part(), &packed).await?),
+            false => None,
+        };
+        let mut secret = match &blob {
+            Some(blob) => store.secret(
+                &address,
+                self.part,
+                "chunks",
+                json!(blob).to_string().as_bytes(),
+            ),
+            None => store.secret(&address, self.part, "record", &packed),
+        };
+        let written = match &self.resource_version {
+            Some(version) => {
+                secret["metadata"]["resourceVersion"] = json!(version);
+                store.cluster.replace(&address, &secret).await
+            }
+            None => store.cluster.create(&address, &secret).await,
+        };
+        let written = written.map_err(|error| match (error.code(), &self.resource_version) {
+            (Some(409), _) | (Some(404), Some(_)) => StoreError::Conflict(address.name.to_string()),
+            _ => error.into(),
+        })?;
+        self.resource_version = Some(written.meta.resource_version);
+        if std::mem::replace(&mut self.chunked, blob.is_some()) {
+            self.store.sweep(&self.chunk_part(), blob.as_slice()).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! The Secrets that make up one release's part of the store.
+
+use std::sync::Arc;
+
+use base64::prelude::*;
+use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query};
+use serde_json::{Value, json};
+
+use crate::{
+    StoreError,
+    format::{FORMAT, PART_LABEL, STORE_LABEL},
+};
+
+/// One release's part of the store.
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) cluster: Cluster,
+    pub(crate) namespace: Arc<str>,
+    pub(crate) release: Arc<str>,
+}
+
+impl Store {
+    /// The store of `release`, in `namespace` of `cluster`.
+    pub fn new(cluster: &Cluster, namespace: &str, release: &str) -> Self {
+        Self {
+            cluster: cluster.as_operator().queued(),
+            namespace: namespace.into(),
+            release: release.into(),
+        }
+    }
+
+    /// The store of another release, beside this one.
+    pub fn sibling(&self, release: &str) -> Self {
+        Self {
+            release: release.into(),
+            ..self.clone()
+        }
+    }
+
+    /// Deletes all of it.
+    pub async fn erase(&self) -> Result<(), StoreError> {
+        self.delete_where(&format!("{STORE_LABEL}={}", self.release), |_| true)
+            .await
+    }
+
+    pub(crate) fn address(&self, suffix: &str) -> ObjectRef {
+        ApiResource::secrets().at(
+            &self.namespace,
+            &format!("relsync.{}.{suffix}", self.release),
+        )
+    }
+
+    pub(crate) fn secret(&self, address: &ObjectRef, part: &str, key: &str, bytes: &[u8]) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": STORE_LABEL,
+            "metadata": {"name": address.name, "labels": {STORE_LABEL: self.release, PART_LABEL: part}},
+            "data": {"format": BASE64_STANDARD.encode(FORMAT.to_string()), key: BASE64_STANDARD.encode(bytes)},
+        })
+    }
+
+    pub(crate) async fn delete_where(
+        &self,
+        selector: &str,
+        unwanted: impl Fn(&str) -> bool,
+    ) -> Result<(), StoreError> {
+        let query =
+            Query::all(ApiResource::secrets(), Detail::Metadata).in_namespace(&self.namespace);
+        let mut found = Vec::new();
+        self.cluster
+            .list(&query.labelled(selector), |live| found.push(live.meta))
+            .await?;
+        // Records go first: chunks without a record are only litter.
+        found.sort_by_key(|meta| meta.name.ends_with(|c: char| c.is_ascii_digit()));
+        for meta in found.iter().filter(|meta| unwanted(&meta.name)) {
+            self.cluster
+                .delete(
+                    &ApiResource::secrets().at(&self.namespace, &meta.name),
+                    meta,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+}
