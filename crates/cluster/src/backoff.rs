@@ -17,7 +17,7 @@ impl Backoff {
         let doubled = self
             .initial
             .saturating_mul(1 << failures.saturating_sub(1).min(20));
-        doubled.min(self.max).mul_f32(1.0 - fastrand::f32() / 5.0)
+        crate::random::jitter(doubled.min(self.max))
     }
 
     /// Waits for [`Self::after`].

@@ -55,6 +55,11 @@ impl Cluster {
         let client = config
             .try_into()
             .map_err(|error| ApiError::unreachable(&error))?;
+        Ok(Self::from_client(client, requests))
+    }
+
+    /// Sends every call through `client`, which a test can build from any tower service.
+    pub fn from_client(client: kube::Client, requests: RequestCounts) -> Self {
         let shared = Shared {
             client,
             requests,
@@ -64,12 +69,12 @@ impl Cluster {
             discovery: Discovery::default(),
             informers: Informers::default(),
         };
-        Ok(Self {
+        Self {
             shared: Arc::new(shared),
             fence: Fence::default(),
             user: None,
             is_queued: false,
-        })
+        }
     }
 
     /// A handle that writes only while `fence` allows it.

@@ -1,15 +1,12 @@
 //! From kinds to URLs. Each group is asked about on its own, so a dead APIService harms only its users.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use http::Method;
 use parking_lot::Mutex;
 use relsync_payload::ObjectId;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use crate::{ApiError, Cluster, client::Call};
 

@@ -1,11 +1,9 @@
 //! Keeps a process that may have lost its lease from writing.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// Permission to write, which runs out unless it is renewed.
 ///
@@ -31,7 +29,7 @@ impl Fence {
     pub(crate) fn remaining(&self) -> Option<Duration> {
         match &self.0 {
             None => Some(Duration::MAX),
-            Some(until) => until.lock().checked_duration_since(Instant::now()),
+            Some(until) => Some(*until.lock() - Instant::now()).filter(|left| !left.is_zero()),
         }
     }
 

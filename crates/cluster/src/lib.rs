@@ -5,21 +5,21 @@
 
 mod backoff;
 mod client;
+pub mod clock;
 mod discovery;
 mod error;
 mod fence;
 mod informer;
 mod list;
 mod live;
-
+pub mod random;
 mod tasks;
-
 mod write;
 
 pub use backoff::Backoff;
 pub use client::{Cluster, Patch, Priority, RequestCounts};
 pub use discovery::{ApiResource, ObjectRef};
-pub use error::ApiError;
+pub use error::{Admission, ApiError};
 pub use fence::Fence;
 pub use informer::{CacheLookup, Informer, Notification, Subscriber};
 pub use list::{Detail, Page, Query, WatchEvent};

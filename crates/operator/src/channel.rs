@@ -176,7 +176,7 @@ impl Channel {
             let pause = match &fetched {
                 Ok(_) => {
                     failures = 0;
-                    self.interval.mul_f32(1.0 - fastrand::f32() / 5.0)
+                    relsync_cluster::random::jitter(self.interval)
                 }
                 Err(failure) => {
                     failures += 1;

@@ -1,10 +1,6 @@
 //! Kubernetes Events: best effort, in the background, and without repeats.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -13,7 +9,7 @@ use relsync_cluster::{ApiResource, Cluster};
 use relsync_model::truncate;
 use relsync_payload::ContentHash;
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 /// The API server keeps the Events of cluster-scoped objects here and nowhere else.
 const NAMESPACE: &str = "default";
@@ -94,7 +90,7 @@ impl Recorder {
             return false;
         }
         recent.insert(key, Instant::now());
-        let (subject, at) = (self.subject.clone(), jiff::Timestamp::now());
+        let (subject, at) = (self.subject.clone(), relsync_cluster::clock::timestamp());
         // A full queue loses the Event, and never holds up a worker.
         let _ = self.queue.try_send(Event {
             subject,

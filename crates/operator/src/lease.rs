@@ -3,16 +3,13 @@
 //! Clocks are never compared across machines. The leader stops writing [`WRITE_WINDOW`] after it
 //! sent its last renewal, and a standby takes over [`DURATION`] after it saw that renewal arrive.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use relsync_cluster::{ApiError, ApiResource, Cluster, Fence, Informer, Live, ObjectRef, Query};
 use relsync_payload::ContentHash;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Options, metrics::Metrics};
 
@@ -213,7 +210,7 @@ impl Election {
         read: Option<Live>,
         holding: bool,
     ) -> Result<(), ApiError> {
-        let now = Value::from(format!("{:.6}", jiff::Timestamp::now()));
+        let now = Value::from(format!("{:.6}", relsync_cluster::clock::timestamp()));
         let blank = || json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": me.lease}});
         let mut lease = read.as_ref().map_or_else(blank, Live::value);
         let spec = &mut lease["spec"];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use relsync_cluster::{
-    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef, Query, WatchEvent,
+    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef, Query, WatchEvent, clock, random,
 };
 use relsync_payload::OpenShiftSettings;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ fn objection(lease: &Live) -> Option<Error> {
     let spec = lease.field("spec");
     let holder = text(&spec["holderIdentity"])?;
     let renewed: Timestamp = text(&spec["renewTime"])?.parse().ok()?;
-    let age = Timestamp::now().duration_since(renewed).as_secs();
+    let age = clock::timestamp().duration_since(renewed).as_secs();
     (age < spec["leaseDurationSeconds"].as_i64()?).then(|| {
         Error::CvoRunning(format!(
             "a cluster-version operator ({holder:?}) holds the Lease openshift-cluster-version/version, and the two would fight over every object; stop it, and start relsync once the Lease has run out"
@@ -89,7 +89,7 @@ pub(super) async fn create_version(cluster: &Cluster) {
         "apiVersion": "config.openshift.io/v1",
         "kind": "ClusterVersion",
         "metadata": {"name": "version"},
-        "spec": {"clusterID": random_uuid()},
+        "spec": {"clusterID": random::uuid().to_string()},
     });
     for failures in 1.. {
         let attempt = match cluster.get(&address).await {
@@ -103,18 +103,4 @@ pub(super) async fn create_version(cluster: &Cluster) {
         }
         RETRY.sleep(failures).await;
     }
-}
-
-/// A version 4 UUID.
-fn random_uuid() -> String {
-    let hex = |digits| (0..digits).map(|_| fastrand::digit(16)).collect::<String>();
-    format!(
-        "{}-{}-4{}-{:x}{}-{}",
-        hex(8),
-        hex(4),
-        hex(3),
-        fastrand::u8(8..12),
-        hex(3),
-        hex(12)
-    )
 }

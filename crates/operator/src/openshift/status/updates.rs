@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use relsync_api::{ConditionalUpdate, Risk, Time};
+use relsync_api::{ConditionalUpdate, Risk};
 use serde_json::{Value, json};
 
 use crate::openshift::{items, text};
@@ -25,7 +25,7 @@ fn write_update(update: &ConditionalUpdate, before: &Value) -> Value {
         .filter_map(recommended)
         .find(|earlier| earlier["status"] == status)
         .map_or_else(
-            || json!(Time::now()),
+            || json!(relsync_cluster::clock::now()),
             |earlier| earlier["lastTransitionTime"].clone(),
         );
     let is_word = update.reason.starts_with(|c: char| c.is_ascii_alphabetic())
