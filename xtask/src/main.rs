@@ -1,5 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+#[cfg(test)]
+mod architecture;
 mod bench;
 mod chaos;
 mod codegen;

@@ -1,0 +1,3 @@
+//! Tests of the structure that docs/architecture.md describes.
+
+mod dependencies;
