@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Each gate costs a watch while a candidate waits.
-const MOST_GATES: usize = 100;
+const MAX_GATES: usize = 100;
 
 /// A gate with one of these names could not be told from the check, nor waived without it.
 const CHECK_NAMES: [&str; 9] = [
@@ -65,8 +65,8 @@ impl ReleaseConfig {
 
     /// What is wrong with the gates.
     pub(crate) fn faults(&self, inspector: &mut Inspector) -> Vec<String> {
-        if self.gates.len() > MOST_GATES {
-            return vec![format!("more than the limit of {MOST_GATES} gates")];
+        if self.gates.len() > MAX_GATES {
+            return vec![format!("more than the limit of {MAX_GATES} gates")];
         }
         let mut taken = BTreeSet::from(CHECK_NAMES);
         let mut faults = Vec::new();

@@ -1,6 +1,6 @@
-//! What the targets in `fuzz/` run. Test builds compile it too, which keeps it from rotting.
+//! What the targets in `fuzz/` run. Test builds compile it too, so that it keeps compiling.
 
-use crate::{Files, Limits, Patch, Payload, Release, Settings, openshift};
+use crate::{Files, Limits, Patch, Payload, Release, Settings};
 
 /// Parses and renders a folder. Each file is a line with its path, then its content, then a NUL.
 /// One whose path is `patch` is a patch of every object.
@@ -17,7 +17,7 @@ pub fn templates(data: &[u8]) {
     let Ok(template) = str::from_utf8(data) else {
         return;
     };
-    if let Ok(expanded) = openshift::expand_template(template) {
+    if let Ok(expanded) = crate::template::expand_template(template) {
         assert!(template.contains("{{") || expanded == template);
         load(Files::from([("a.yaml".into(), expanded.into_bytes())]));
     }

@@ -1,13 +1,14 @@
 //! Turns the files of a payload into ordered Kubernetes objects.
 //!
 //! Nothing here is async or talks to a cluster, so the same files and settings always give the
-//! same [`Release`]. [`Payload::parse`] reads and checks the files, [`Payload::render`] shapes them
+//! same [`Release`]. [`Payload::parse`] reads and checks the files, [`Payload::render`] renders them
 //! for one cluster, and [`assemble`] lays an author's folder out as a release image.
 
 mod annotations;
 mod assemble;
 mod body;
 mod config;
+mod directives;
 mod expression;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
@@ -27,6 +28,7 @@ mod problems;
 mod release;
 mod render;
 mod settings;
+mod template;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -36,6 +38,7 @@ mod yaml;
 
 pub use assemble::{Assembled, assemble};
 pub use config::{Gate, GateObject, ReleaseConfig};
+pub use directives::Directives;
 pub use expression::{Expression, ExpressionError};
 pub use hash::{ContentHash, InvalidHash};
 pub use id::ObjectId;
@@ -43,10 +46,8 @@ pub use layout::{VERSION_PLACEHOLDER, is_payload_file};
 pub use limits::Limits;
 pub use order_graph::OrderGraph;
 pub use payload::Payload;
-pub use problems::{Problem, Problems};
-pub use release::{
-    ApplyPosition, Capabilities, Directives, Object, Origin, Release, ReleaseInfo, Until, Wait,
-};
+pub use problems::{Origin, Problem, Problems};
+pub use release::{ApplyPosition, Capabilities, Object, Release, ReleaseInfo, Until, Wait};
 pub use render::Rendered;
 pub use settings::{ImageMirror, OpenShiftSettings, Patch, PatchKind, PatchTarget, Settings};
 pub use version::{InvalidVersion, VersionRange, parse_version};
@@ -59,3 +60,7 @@ pub const HASH_ANNOTATION: &str = "relsync.dev/hash";
 
 /// File contents by their `/`-separated path below the root of an image or folder.
 pub type Files = std::collections::BTreeMap<String, Vec<u8>>;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

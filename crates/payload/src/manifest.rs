@@ -1,4 +1,4 @@
-//! One manifest, checked and normalized, before any cluster's settings shape it.
+//! One manifest, checked and normalized, before any render settings are applied.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,22 +12,22 @@ use crate::{
 pub(crate) const HELM_HOOK: &str = "helm.sh/hook";
 
 /// Most kinds allow 253 bytes and RBAC's have no limit, but names are repeated in status and store.
-const LONGEST_NAME: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
 /// What an API server takes in one request.
-pub(crate) const LARGEST_OBJECT: usize = 3 << 20;
+pub(crate) const MAX_OBJECT_BYTES: usize = 3 << 20;
 
 /// A map takes some 600 bytes as a `serde_json::Value`, however short its text.
-const MOST_MAPS: usize = 100_000;
+const MAX_MAPS: usize = 100_000;
 
 #[derive(Clone)]
 pub(crate) struct Manifest {
-    /// The namespace is as written until rendering settles it.
+    /// The namespace is as written until rendering resolves it.
     pub id: ObjectId,
     pub version: Arc<str>,
     pub origin: Origin,
     pub directives: Directives,
-    /// The annotations that steer an installer; the rest are only in the body.
+    /// The annotations that an installer acts on; the rest are only in the body.
     pub annotations: Vec<(String, String)>,
     pub body: Arc<RawValue>,
 }
@@ -68,9 +68,9 @@ impl Inspector {
     pub fn inspect(&mut self, node: &Node<'_>, origin: Origin) -> Result<Manifest, String> {
         let (id, version) = self.identify(node)?;
         let json = node.to_json();
-        if json.get().len() > LARGEST_OBJECT || node.maps() > MOST_MAPS {
+        if json.get().len() > MAX_OBJECT_BYTES || node.maps() > MAX_MAPS {
             return Err(format!(
-                "{id} is over the limit for one object, of {LARGEST_OBJECT} bytes or {MOST_MAPS} maps"
+                "{id} is over the limit for one object, of {MAX_OBJECT_BYTES} bytes or {MAX_MAPS} maps"
             ));
         }
         let mut body = Body::open(&json);
@@ -187,12 +187,12 @@ pub(crate) fn split_api_version(api_version: &str) -> Result<(&str, &str), Strin
     }
 }
 
-/// Refuses names that would not stay one segment of a URL's path. Each kind's own rules are left
+/// Rejects names that would not stay one segment of a URL's path. Each kind's own rules are left
 /// to the API server.
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let breaks_path = |c: char| "/\\%?#".contains(c) || c.is_whitespace() || c.is_control();
-    if name.len() > LONGEST_NAME {
-        Err(format!("is longer than {LONGEST_NAME} bytes"))
+    if name.len() > MAX_NAME_BYTES {
+        Err(format!("is longer than {MAX_NAME_BYTES} bytes"))
     } else if matches!(name, "" | "." | "..") || name.contains(breaks_path) {
         Err(format!(
             "cannot be {name:?}: it must not be empty, . or .., or hold a space or any of /\\%?#"

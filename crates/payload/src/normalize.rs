@@ -1,4 +1,4 @@
-//! Removes from a manifest what would make applying it fail, or fight the cluster for a field.
+//! Removes from a manifest what would make applying it fail, or cause a field conflict.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::{
     HASH_ANNOTATION, ObjectId, RELEASE_LABEL,
     body::{Body, each},
-    openshift::has_template_field,
+    template::has_template_field,
     workload,
 };
 
@@ -78,7 +78,7 @@ fn clean_marks(
     Ok(())
 }
 
-/// Refuses values that are not strings, without quoting them. Null is the empty string to Go.
+/// Rejects values that are not strings, without quoting them. Null is the empty string to Go.
 fn require_strings(map: &mut Map<String, Value>, path: &str) -> Result<(), String> {
     for (key, value) in map {
         match value {

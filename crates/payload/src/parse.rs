@@ -10,16 +10,16 @@ use crate::{
     manifest::{HELM_HOOK, Inspector, Manifest},
     metadata::{self, Metadata},
     openshift, parse_version,
-    problems::{MOST_KEPT, printable},
+    problems::{MAX_PROBLEMS, printable},
     text::{LineError, decode},
     yaml::{Node, Reader},
 };
 
 /// The largest `release.yaml` or `release-metadata`, both of which end up in the store's index.
-const LARGEST_DESCRIPTION: usize = 256 << 10;
+const MAX_DESCRIPTION_BYTES: usize = 256 << 10;
 
 /// The largest `image-references`; it has room for thousands of images.
-const LARGEST_IMAGE_LIST: usize = 2 << 20;
+const MAX_IMAGE_LIST_BYTES: usize = 2 << 20;
 
 impl Payload {
     /// Reads the files of a release image or of a plain folder, and reports every bad one.
@@ -97,15 +97,15 @@ impl Parser {
         let whole_file = |cause| LineError::new(0, cause);
         match role {
             Role::Metadata => {
-                check_size(&text, LARGEST_DESCRIPTION)?;
+                check_size(&text, MAX_DESCRIPTION_BYTES)?;
                 self.metadata = Some(Metadata::parse(&text).map_err(whole_file)?);
             }
             Role::ImageReferences => {
-                check_size(&text, LARGEST_IMAGE_LIST)?;
+                check_size(&text, MAX_IMAGE_LIST_BYTES)?;
                 self.listed_images = metadata::parse_images(&text, &mut self.reader)?;
             }
             Role::Config if !self.holds_manifests(&text)? => self.config(name, &text)?,
-            Role::Template => self.manifests(name, &openshift::expand_template(&text)?),
+            Role::Template => self.manifests(name, &crate::template::expand_template(&text)?),
             _ => self.manifests(name, &text),
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Parser {
     }
 
     fn config(&mut self, name: &str, text: &str) -> Result<(), LineError> {
-        check_size(text, LARGEST_DESCRIPTION)?;
+        check_size(text, MAX_DESCRIPTION_BYTES)?;
         if self.config.is_some() {
             return Err(LineError::new(0, "there is a release.yaml already"));
         }
@@ -152,7 +152,7 @@ impl Parser {
     }
 
     fn warn(&mut self, warning: String) {
-        if self.warnings.len() < MOST_KEPT {
+        if self.warnings.len() < MAX_PROBLEMS {
             self.warnings.push(printable(&warning));
         }
     }
@@ -223,14 +223,14 @@ impl Collector {
             return;
         }
         self.seen += 1;
-        let most = self.limits.objects;
-        if self.seen <= most {
+        let max = self.limits.objects;
+        if self.seen <= max {
             match self.inspector.inspect(&node, origin.clone()) {
                 Ok(manifest) => self.manifests.push(manifest),
                 Err(cause) => problems.at(&origin, cause),
             }
-        } else if self.seen - 1 == most {
-            let cause = format!("the payload is over the limit objects={most}");
+        } else if self.seen - 1 == max {
+            let cause = format!("the payload is over the limit objects={max}");
             problems.at(&origin, cause);
         }
     }

@@ -1,4 +1,4 @@
-//! A payload: its files read and checked, but not yet shaped for a cluster.
+//! A payload: its files read and checked, but not yet rendered for a cluster.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +8,7 @@ use std::{
 use semver::Version;
 
 use crate::{
-    Limits, ReleaseConfig, annotations, manifest::Manifest, metadata::Metadata, openshift, workload,
+    Limits, ReleaseConfig, annotations, manifest::Manifest, metadata::Metadata, template, workload,
 };
 
 /// The manifests of a release, for every profile and capability.
@@ -46,7 +46,7 @@ impl Payload {
     pub(crate) fn images(&self) -> BTreeSet<String> {
         let kept = self.manifests.iter().filter(|m| !m.directives.delete);
         let mut images = workload::images(kept.map(|m| (&m.id, &*m.body)));
-        images.retain(|image| !openshift::has_template_field(image));
+        images.retain(|image| !template::has_template_field(image));
         images.extend(self.listed_images.values().cloned());
         images
     }

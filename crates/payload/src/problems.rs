@@ -2,13 +2,32 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::Origin;
+use serde::{Deserialize, Serialize};
 
 /// Bounds the memory that a payload made of nothing but mistakes, or warnings, can take.
-pub(crate) const MOST_KEPT: usize = 200;
+pub(crate) const MAX_PROBLEMS: usize = 200;
 
 /// Bounds one message, which may quote names of any length.
-const LONGEST_CAUSE: usize = 1000;
+const MAX_CAUSE_BYTES: usize = 1000;
+
+/// A place in a payload's files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The file's path among the manifests.
+    pub file: Arc<str>,
+    /// The line, counted from 1; 0 stands for the whole file.
+    pub line: u32,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&self.file))?;
+        match self.line {
+            0 => Ok(()),
+            line => write!(f, ":{line}"),
+        }
+    }
+}
 
 /// One fault. Its text never holds a value from a Secret.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +88,7 @@ impl Problems {
     }
 
     fn push(&mut self, origin: Option<Origin>, cause: impl fmt::Display) {
-        if self.kept.len() == MOST_KEPT {
+        if self.kept.len() == MAX_PROBLEMS {
             self.omitted += 1;
             return;
         }
@@ -82,7 +101,7 @@ impl Problems {
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::new();
     for character in text.chars() {
-        if safe.len() >= LONGEST_CAUSE {
+        if safe.len() >= MAX_CAUSE_BYTES {
             safe.push('…');
             break;
         } else if character.is_control() {

@@ -10,7 +10,7 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ContentHash, ObjectId, ReleaseConfig, problems::printable};
+use crate::{ContentHash, Directives, ObjectId, Origin, ReleaseConfig, is_default};
 
 /// The objects of one payload as one cluster gets them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,31 +152,12 @@ impl fmt::Debug for Object {
     }
 }
 
-/// A place in a payload's files.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Origin {
-    /// The file's path among the manifests.
-    pub file: Arc<str>,
-    /// The line, counted from 1; 0 stands for the whole file.
-    pub line: u32,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&printable(&self.file))?;
-        match self.line {
-            0 => Ok(()),
-            line => write!(f, ":{line}"),
-        }
-    }
-}
-
 /// An object's place in the rollout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ApplyPosition {
     /// The run level. It starts when all lower ones are applied and healthy.
     pub level: u32,
-    /// The component. Those of one level run side by side.
+    /// The component. Those of one level are applied concurrently.
     pub component: Arc<str>,
     /// The step within the component, counted from 0. Objects of one step go concurrently, once
     /// the lower steps are applied.
@@ -203,57 +184,4 @@ pub enum Until {
     AppliedIfParallel,
     /// The object has been written and is healthy.
     Healthy,
-}
-
-/// What an object's annotations and kind ask of the applier. By default it is pruned, no more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Directives {
-    /// It is immutable and named by its content.
-    #[serde(skip_serializing_if = "is_default")]
-    pub versioned: bool,
-    /// A CEL expression over `self` that says when it is healthy.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ready_when: Option<String>,
-    /// It is created if missing and never changed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub create_only: bool,
-    /// It is created as soon as the rollout begins. Its health still counts at its own place.
-    #[serde(skip_serializing_if = "is_default")]
-    pub early: bool,
-    /// It is deleted and created anew when an immutable field changes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub recreate: bool,
-    /// It is deleted once a later release lacks it.
-    #[serde(skip_serializing_if = "is_true")]
-    pub prune: bool,
-    /// It must not exist.
-    #[serde(skip_serializing_if = "is_default")]
-    pub delete: bool,
-    /// The names and versions that a component must report in `status.versions`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub expected_versions: Vec<(String, String)>,
-}
-
-impl Default for Directives {
-    fn default() -> Self {
-        Self {
-            versioned: false,
-            ready_when: None,
-            create_only: false,
-            early: false,
-            recreate: false,
-            prune: true,
-            delete: false,
-            expected_versions: Vec::new(),
-        }
-    }
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-fn is_true(value: &bool) -> bool {
-    *value
 }

@@ -1,4 +1,4 @@
-//! One cluster's choices that shape a payload's objects.
+//! The render settings: one cluster's choices that change a payload's objects.
 
 use std::collections::BTreeSet;
 

@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn malformed_ranges_are_refused() {
+    fn malformed_ranges_are_rejected() {
         for range in ["", "1.2 ||", ">=", "latest", "=>1.2", "1.2 - "] {
             assert!(range.parse::<VersionRange>().is_err(), "{range:?}");
         }

@@ -12,7 +12,7 @@ use relsync_source::{
 
 use crate::{output::one_line, release_view::ReleaseView};
 
-/// The operator has the last word, so the graph is not worth a long wait.
+/// The operator checks the path too, so a slow graph server is not waited for.
 const GRAPH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The newest recommended update; none if the accepted release is the newest.
@@ -37,7 +37,7 @@ pub fn latest(release_view: ReleaseView<'_>) -> anyhow::Result<Option<&str>> {
         .map(|it| &*it.version))
 }
 
-/// Fails, with the way there, if the graph shows that `request` is more than one update away.
+/// Fails, naming the path, if the graph shows that `request` is more than one update away.
 pub async fn require_one_step(
     release_view: ReleaseView<'_>,
     request: &DesiredUpdate,

@@ -42,7 +42,7 @@ pub fn announce(text: &str) {
     let _ = line(plain(text).replace('\n', " "));
 }
 
-/// `text` with everything that could steer a terminal made visible. Newlines and tabs stay.
+/// `text` with everything that could be a terminal escape made visible. Newlines and tabs stay.
 pub fn plain(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -56,14 +56,14 @@ pub fn plain(text: &str) -> String {
     shown
 }
 
-/// Whether `error` only says that the reader of stdout has had enough, as `head` does.
+/// Whether `error` only says that the reader of stdout has closed it, as `head` does.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<io::Error>()
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// `text` without anything that could steer a terminal or pass for a line of ours.
+/// `text` without anything that could be a terminal escape or start a new line.
 pub fn one_line(text: &str) -> String {
     plain(text).replace(['\n', '\t'], " ")
 }

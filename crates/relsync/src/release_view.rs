@@ -25,7 +25,7 @@ pub enum Phase {
     Unobserved,
     /// Nothing is accepted, and nothing asked for.
     Empty,
-    Refused,
+    Rejected,
     Loading,
     /// The request has passed its checks, and waits for a maintenance window.
     Waiting,
@@ -51,7 +51,7 @@ impl<'a> ReleaseView<'a> {
         }
     }
 
-    /// The candidate comes before the accepted release: one that is failing is what it may cure.
+    /// A candidate's phase comes first, since the candidate may be the fix for a failing release.
     pub fn phase(self) -> Phase {
         let Self {
             release, status, ..
@@ -63,7 +63,7 @@ impl<'a> ReleaseView<'a> {
         } else if self.request().is_none() && status.desired.is_none() {
             Phase::Empty
         } else if self.when(RELEASE_ACCEPTED, false).is_some() {
-            Phase::Refused
+            Phase::Rejected
         } else if !status.is_true(RELEASE_ACCEPTED) && self.starts_at().is_some() {
             Phase::Waiting
         } else if !status.is_true(RELEASE_ACCEPTED) {
@@ -169,9 +169,9 @@ impl<'a> ReleaseView<'a> {
             }
             Phase::Suspended => {}
             Phase::Failing => all.push(update("Move on to a release that mends it")),
-            Phase::Refused => {
+            Phase::Rejected => {
                 all.push(advice(
-                    "Mend the cause, and see it checked again",
+                    "Fix the cause, and see it checked again",
                     format!("relsync status {name} --watch"),
                 ));
                 let waive = self.waiver_command();
@@ -182,7 +182,7 @@ impl<'a> ReleaseView<'a> {
                 }));
             }
         }
-        if matches!(self.phase(), Phase::Failing | Phase::Refused)
+        if matches!(self.phase(), Phase::Failing | Phase::Rejected)
             && self.status.is_true(FAILING)
             && let Some(target) = self.rollback_target()
         {
@@ -198,8 +198,8 @@ impl<'a> ReleaseView<'a> {
     /// Repeats the request with a waiver for each check that did not pass, if that would help.
     fn waiver_command(self) -> Option<String> {
         let checks = &self.status.candidate.as_ref()?.checks;
-        let refusing = || checks.iter().filter(|check| check.result.refuses());
-        if refusing().count() == 0 || refusing().any(|check| check.name == "Ownership") {
+        let failing = || checks.iter().filter(|check| check.result.refuses());
+        if failing().count() == 0 || failing().any(|check| check.name == "Ownership") {
             return None;
         }
         let (version, image) = self.candidate()?;

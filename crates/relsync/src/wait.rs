@@ -16,7 +16,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct WaitArgs {
-    /// Show progress until the release is ready; fail if it is refused or failing
+    /// Show progress until the release is ready; fail if it is rejected or failing
     #[arg(long)]
     wait: bool,
     /// Stop waiting after this long, such as 90s or 10m. The request stays [default: never]
@@ -74,7 +74,7 @@ async fn follow(
         {
             return outcome.map_err(anyhow::Error::msg);
         }
-        // Progress is a courtesy: without a reader for it, the outcome still counts.
+        // If stdout is closed, keep waiting: the exit code must still give the outcome.
         let _ = live.draw(ui::progress);
     }
 }
@@ -107,9 +107,9 @@ fn outcome(written: &ClusterRelease, now: &ClusterRelease) -> Option<Result<Stri
         Phase::Ready => Some(Ok(format!("{name} is ready at {version}"))),
         Phase::Empty => Some(Ok(format!("{name} has no release"))),
         Phase::Deleting => Some(Err(format!("{name} is being deleted"))),
-        Phase::Refused => {
+        Phase::Rejected => {
             let step = &release_view.status.condition(RELEASE_ACCEPTED)?.reason;
-            failure(format!("refused at {step}"), RELEASE_ACCEPTED)
+            failure(format!("rejected at {step}"), RELEASE_ACCEPTED)
         }
         Phase::Failing => failure(format!("{version} is failing"), FAILING),
         Phase::Unobserved
@@ -128,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_status_about_an_older_spec_is_no_outcome() {
-        for sample in [ready(), refused(), failing()] {
+        for sample in [ready(), rejected(), failing()] {
             let current = release(sample.clone());
             assert!(outcome(&current, &current).is_some());
             let stale = release(with(sample, json!({"metadata": {"generation": 8}})));
@@ -137,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn the_old_release_failing_does_not_end_the_wait_for_its_cure() {
+    fn the_old_release_failing_does_not_end_the_wait_for_its_fix() {
         let conditions = [
             condition("ReleaseAccepted", "Unknown", "Loading", ""),
             condition("Failing", "True", "Unhealthy", ""),
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn the_success_of_another_request_is_not_ours() {
-        let error = outcome(&release(refused()), &release(ready())).unwrap();
+        let error = outcome(&release(rejected()), &release(ready())).unwrap();
         assert!(error.unwrap_err().contains("someone else"));
     }
 }

@@ -56,7 +56,7 @@ fn a_rejection_fails_the_wait_and_the_suggested_commands_work() {
     };
     let files = [("a.yaml", &*config_map("a", "1"))];
     let error = update(&t, &t.publish_unsigned("3.0.0", &files)).fails();
-    assert!(error.contains("refused at VerifyPayload"), "{error}");
+    assert!(error.contains("rejected at VerifyPayload"), "{error}");
     assert!(suggested("--clear").ends_with("is ready at 2.0.0"));
 
     let error = update(&t, &t.publish("1.0.0", &files)).fails();

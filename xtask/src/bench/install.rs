@@ -8,10 +8,10 @@ use relsync_lab::Request;
 
 use super::{
     Case, Tool,
-    baselines::{self, Floor},
+    baselines::{self, Floor, USER},
     figures::CaseFigures,
     name_of,
-    testbed::{Testbed, USER, breakdown, is_lease, is_to_object, seconds_to_last},
+    testbed::{Testbed, breakdown, is_lease, is_to_object, seconds_to_last},
     workload::Workload,
 };
 

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use relsync_lab::{Release, json};
 
 use super::{
+    baselines::USER,
     figures::{CaseFigures, percentile},
-    testbed::{Testbed, USER, breakdown, is_lease, is_to_object},
+    testbed::{Testbed, breakdown, is_lease, is_to_object},
     workload::{NAMESPACE, Namespaces, Workload, small_folder},
 };
 

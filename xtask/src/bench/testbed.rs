@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, fs, sync::Arc, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use relsync_lab::{Client, ControlPlane, Operator, Request, Value, json, memory_kib, within};
+use relsync_lab::{Client, ControlPlane, Operator, Request, Value, json, within};
 
-use super::{baselines::Floor, workload::Workload};
+use super::{
+    baselines::{Floor, USER, peak_mib},
+    workload::Workload,
+};
 
 /// Whoever is measured acts as this user.
-pub const USER: &str = "operator";
 const STORE: &str = "relsync-system";
 const TIMEOUT: Duration = Duration::from_mins(15);
 
@@ -95,11 +97,6 @@ fn cpu_seconds(pid: u32) -> Result<f64> {
     let user_and_system = after_name.split(' ').skip(11).take(2);
     let ticks: Result<f64, _> = user_and_system.map(str::parse::<f64>).sum();
     Ok(ticks? / 100.0)
-}
-
-/// The most memory that a running process has had resident.
-pub fn peak_mib(pid: u32) -> Option<f64> {
-    Some(memory_kib(pid, "VmHWM")? as f64 / 1024.0)
 }
 
 pub fn is_lease(request: &Request) -> bool {

@@ -29,7 +29,7 @@ const VALUE_BYTES: usize = 64;
 /// Catches what copies nothing, such as a regular expression in a loop.
 const DEADLINE: Duration = Duration::from_secs(1);
 
-const DEEPEST_TREE: usize = 96;
+const MAX_TREE_DEPTH: usize = 96;
 
 const GLOBALS: [&str; 12] = [
     "self",
@@ -98,13 +98,13 @@ fn size(value: &Value) -> usize {
         }
 }
 
-/// Adds the charges to `tree`, and refuses variables that will not exist.
+/// Adds the charges to `tree`, and rejects variables that will not exist.
 pub(super) fn instrument(tree: &mut IdedExpr) -> Result<(), String> {
     visit(tree, &mut GLOBALS.map(str::to_owned).to_vec(), 0)
 }
 
 fn visit(node: &mut IdedExpr, scope: &mut Vec<String>, depth: usize) -> Result<(), String> {
-    if depth > DEEPEST_TREE {
+    if depth > MAX_TREE_DEPTH {
         return Err("nested too deeply".to_owned());
     }
     let depth = depth + 1;

@@ -17,8 +17,8 @@ use serde_json::Value as Json;
 use self::meter::Meter;
 use crate::problems::printable;
 
-const LONGEST: usize = 4096;
-const DEEPEST: u16 = 32;
+const MAX_BYTES: usize = 4096;
+const MAX_DEPTH: u16 = 32;
 
 /// Address space, of which little is touched. It holds the deepest expression in a debug build.
 const STACK_BYTES: usize = 32 << 20;
@@ -54,17 +54,17 @@ pub enum ExpressionError {
 impl Expression {
     /// Compiles `source`, which may be up to 4096 bytes long and 32 levels deep.
     pub fn compile(source: &str) -> Result<Self, ExpressionError> {
-        Self::compile_within(source, LONGEST)
+        Self::compile_within(source, MAX_BYTES)
     }
 
     pub(crate) fn compile_within(source: &str, longest: usize) -> Result<Self, ExpressionError> {
-        let longest = longest.min(LONGEST);
+        let longest = longest.min(MAX_BYTES);
         if source.len() > longest {
             let cause = format!("longer than the limit expression-bytes={longest}");
             return Err(ExpressionError::Invalid(cause));
         }
         let tree = isolated(|| {
-            let parser = ENVIRONMENT.parser().max_recursion_depth(DEEPEST);
+            let parser = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH);
             let mut tree = parser.parse(source).map_err(|errors| {
                 let first = errors.errors.first();
                 let cause = first.map(|e| format!("{} at {}:{}", e.msg, e.pos.0, e.pos.1));

@@ -71,7 +71,7 @@ fn errors_never_quote_the_object() {
 }
 
 #[test]
-fn malformed_long_and_deep_sources_are_refused() {
+fn malformed_long_and_deep_sources_are_rejected() {
     for source in [
         String::new(),
         "self.status ==".to_owned(),

@@ -3,7 +3,7 @@
 mod mirror;
 mod order;
 mod patch;
-mod place;
+mod position;
 mod scope;
 mod select;
 mod strategic;
@@ -88,11 +88,11 @@ impl Payload {
 
         if let Some(folder) = manifests
             .iter()
-            .find_map(|it| place::wrapping_folder(&it.origin.file))
+            .find_map(|it| position::wrapping_folder(&it.origin.file))
         {
             warnings.push(format!("all of {folder}/ is one component, since only a folder at the top sets a run level; to order its numbered folders, move them there"));
         }
-        let (places, mut manifests) = place::sort(manifests);
+        let (places, mut manifests) = position::sort(manifests);
         if versioned::apply(&mut manifests, &places, &mut problems, &mut warnings) {
             refuse_duplicates(&manifests, &mut problems);
         }
@@ -103,7 +103,7 @@ impl Payload {
                     &manifests[endless.from].origin,
                     endless.explain(&manifests, &places),
                 ),
-                // OpenShift's payloads count on a first install that does everything side by side.
+                // OpenShift's payloads count on a first install that applies everything concurrently.
                 (Some(_), Until::Applied) => waits[endless.from].push(Wait {
                     until: Until::AppliedIfParallel,
                     ..endless.wait
@@ -143,7 +143,7 @@ fn try_each(
     }
 }
 
-/// Tells each ClusterComponent which payload it is part of. That moves its generation, so its
+/// Tells each ClusterComponent which payload it is part of. That raises its generation, so its
 /// status from another build of the same version can be told from a current one.
 fn address_components(manifests: &mut [Manifest], digest: &str) {
     for manifest in manifests

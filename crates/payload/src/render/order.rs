@@ -1,4 +1,4 @@
-//! Proves that a rollout can finish, by playing it through.
+//! Proves that a rollout can finish, by simulating it.
 
 use std::collections::HashMap;
 
@@ -33,7 +33,7 @@ impl EndlessWait {
     }
 }
 
-/// Takes out of `waits` just enough for every object to get its turn. `places` are sorted.
+/// Removes as few `waits` as it takes for every object to be applied. `places` are sorted.
 pub(super) fn remove_endless_waits(
     places: &[ApplyPosition],
     waits: &mut [Vec<Wait>],
@@ -139,7 +139,7 @@ impl<'a> Rollout<'a> {
         }
     }
 
-    /// Follows what holds `position` up until the trail meets itself, and drops the wait there.
+    /// Follows what blocks `position` until it finds a cycle, and drops the wait that closes it.
     fn break_cycle(&mut self, mut position: usize) -> EndlessWait {
         let mut trail = std::collections::HashSet::new();
         loop {

@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::strategic;
 use crate::{
     Limits, ObjectId, Patch, PatchKind, PatchTarget, Problems, body,
-    manifest::{Inspector, LARGEST_OBJECT, Manifest},
-    yaml::{DEEPEST, Reader},
+    manifest::{Inspector, MAX_OBJECT_BYTES, Manifest},
+    yaml::{MAX_DEPTH, Reader},
 };
 
 /// What all patches together may add to a release. A few copies could otherwise fill memory.
-const MOST_GROWTH: usize = 64 << 20;
+const MAX_GROWTH: usize = 64 << 20;
 
 enum Change {
     Merge(Value),
@@ -53,9 +53,9 @@ pub(super) fn apply(
                         .get()
                         .len()
                         .saturating_sub(manifest.body.get().len());
-                    if growth > MOST_GROWTH {
+                    if growth > MAX_GROWTH {
                         return report(format!(
-                            "makes the patches add over {MOST_GROWTH} bytes; narrow its target"
+                            "makes the patches add over {MAX_GROWTH} bytes; narrow its target"
                         ));
                     }
                     *manifest = patched;
@@ -159,9 +159,9 @@ fn apply_operations(object: &mut Value, operations: &json_patch::Patch) -> Resul
         // Repeated copies double an object's size or its depth, and would overflow the stack before the end.
         if let Some(value) = value {
             handled += value.to_string().len();
-            if handled > LARGEST_OBJECT || operation.path().count() + depth(value) > DEEPEST {
+            if handled > MAX_OBJECT_BYTES || operation.path().count() + depth(value) > MAX_DEPTH {
                 return Err(format!(
-                    "the object grows past {LARGEST_OBJECT} bytes or {DEEPEST} levels"
+                    "the object grows past {MAX_OBJECT_BYTES} bytes or {MAX_DEPTH} levels"
                 ));
             }
         }

@@ -8,7 +8,7 @@ use super::scope::Definitions;
 use crate::{ObjectId, Problems, Until, Wait, body::each, manifest::Manifest};
 
 /// Bounds the work of matching Services to workloads, which grows as their product.
-const MOST_COMPARISONS: usize = 2_000_000;
+const MAX_COMPARISONS: usize = 2_000_000;
 
 type Labels = Map<String, Value>;
 
@@ -47,7 +47,7 @@ pub(super) fn find(
             .collect()
     };
     let waits = manifests.iter().map(&mut waits_of).collect();
-    if index.comparisons > MOST_COMPARISONS {
+    if index.comparisons > MAX_COMPARISONS {
         problems.general("there are too many webhooks and workloads to tell which serves which");
     }
     waits
@@ -89,7 +89,7 @@ impl Index<'_> {
         let manifest = self.positions.get(service);
         self.comparisons +=
             manifest.map_or(0, |&at| self.manifests[at as usize].body.get().len() / 64);
-        let manifest = manifest.filter(|_| self.comparisons <= MOST_COMPARISONS);
+        let manifest = manifest.filter(|_| self.comparisons <= MAX_COMPARISONS);
         let selector =
             manifest.and_then(|&at| labels(&self.manifests[at as usize], "spec/selector"));
         let Some(selector) = selector.filter(|selector| !selector.is_empty()) else {

@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn too_many_objects_are_refused_naming_the_limit_and_the_file() {
+fn too_many_objects_are_rejected_naming_the_limit_and_the_file() {
     let mut limits = Limits::default();
     limits.set("objects", 2);
     let text = manifest("v1 ConfigMap a", "", "").repeat(5);
@@ -23,7 +23,7 @@ fn the_key_that_serde_json_reserves_is_an_error_and_no_panic() {
 }
 
 #[test]
-fn an_object_that_is_too_large_in_bytes_or_in_memory_is_refused() {
+fn an_object_that_is_too_large_in_bytes_or_in_memory_is_rejected() {
     for spec in [
         format!("\"{}\"", "x".repeat(3 << 20)),
         format!("[{}0]", "{},".repeat(100_000)),

@@ -67,7 +67,7 @@ fn pasted_and_mistyped_text_gets_an_error_that_names_the_cause() {
 }
 
 #[test]
-fn annotations_that_make_no_sense_are_refused() {
+fn annotations_that_make_no_sense_are_rejected() {
     for (header, annotation, expected) in [
         (
             "v1 ConfigMap a",
@@ -208,11 +208,11 @@ fn a_secrets_values_reach_no_error_or_debug_output() {
 fn scope_comes_from_the_payload_then_the_cluster_then_the_table() {
     let text = [
         crd("Own", "Cluster"),
-        manifest("x.io/v1 Own own", "namespace: stray", ""),
+        manifest("x.io/v1 Own own", "namespace: mention", ""),
         manifest("x.io/v1 Asked asked", "", ""),
         manifest("x.io/v1 Unknown unknown", "", ""),
         manifest("v1 Service service", "", ""),
-        manifest("v1 Namespace namespace", "namespace: stray", ""),
+        manifest("v1 Namespace namespace", "namespace: mention", ""),
     ]
     .concat();
     let payload = Payload::parse(

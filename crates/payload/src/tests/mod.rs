@@ -5,7 +5,7 @@ mod limits;
 mod manifests;
 mod openshift;
 mod ordering;
-mod shaping;
+mod render_settings;
 mod versioned;
 
 use serde_json::Value;

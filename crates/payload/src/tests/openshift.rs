@@ -149,7 +149,7 @@ fn only_the_manifests_folder_holds_templates() {
 }
 
 #[test]
-fn a_template_that_cannot_be_rendered_is_refused_by_name() {
+fn a_template_that_cannot_be_rendered_is_rejected_by_name() {
     for action in [
         "{{ if .Hosted }}",
         "{{ .ReleaseImages }}",
@@ -171,7 +171,7 @@ fn a_template_that_cannot_be_rendered_is_refused_by_name() {
 }
 
 #[test]
-fn a_namespace_of_a_later_level_is_no_refusal_and_is_awaited_only_in_parallel() {
+fn a_namespace_of_a_later_level_is_no_rejection_and_is_awaited_only_in_parallel() {
     let early = manifest(
         "v1 ConfigMap a",
         &format!("namespace: late, annotations: {{{INCLUDED}}}"),
@@ -191,7 +191,7 @@ fn a_namespace_of_a_later_level_is_no_refusal_and_is_awaited_only_in_parallel() 
 }
 
 #[test]
-fn a_template_field_is_refused_where_it_would_be_encoded_unfilled() {
+fn a_template_field_is_rejected_where_it_would_be_encoded_unfilled() {
     let secret = included(
         "v1 Secret a",
         "",

@@ -74,7 +74,7 @@ fn the_plan_follows_paths_kinds_and_needs() {
 }
 
 #[test]
-fn waits_that_could_never_end_are_refused_naming_both_objects() {
+fn waits_that_could_never_end_are_rejected_naming_both_objects() {
     let namespace = manifest("v1 Namespace apps", "", "");
     let pod = manifest("v1 Pod web", "namespace: apps", "");
     let report = refusal(&[
@@ -111,7 +111,7 @@ fn matching_webhooks_to_their_backends_has_a_limit() {
     assert_mentions(&refusal(&[("a.yaml", &text)]), "too many webhooks");
 }
 
-/// Whether everything gets its turn, by the plainest reading of the rules.
+/// Whether every object is eventually applied, by a naive simulation of the rules.
 fn finishes(places: &[ApplyPosition], needs: &dyn Fn(usize) -> Vec<usize>) -> bool {
     let precedes = |a: &ApplyPosition, b: &ApplyPosition| {
         a.level < b.level || (a.level == b.level && a.component == b.component && a.step < b.step)
@@ -171,7 +171,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(600))]
 
     #[test]
-    fn a_release_is_refused_exactly_when_its_rollout_could_not_finish(
+    fn a_release_is_rejected_exactly_when_its_rollout_could_not_finish(
         scatter in proptest::collection::vec((0..PATHS.len(), 0..10_u8), pieces().len())
     ) {
         let include = "annotations: {include.release.openshift.io/p: 'true'}, name:";

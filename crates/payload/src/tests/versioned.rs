@@ -94,7 +94,7 @@ fn namesakes_of_another_kind_or_namespace_are_left_alone() {
 }
 
 #[test]
-fn a_reference_that_cannot_follow_is_refused() {
+fn a_reference_that_cannot_follow_is_rejected() {
     let pod = format!("spec: {POD}");
     for (path, user, expected) in [
         (

@@ -20,10 +20,10 @@ use crate::{
 };
 
 /// `serde_json` reads 127 levels, and the store puts a few around each object.
-pub(crate) const DEEPEST: usize = 120;
+pub(crate) const MAX_DEPTH: usize = 120;
 
 /// More warnings than this about one file help nobody.
-const MOST_WARNINGS: usize = 10;
+const MAX_WARNINGS: usize = 10;
 
 /// A document with the line on which it starts, or why it cannot be read.
 pub(crate) type Document<'a> = Result<(u32, Node<'a>), LineError>;
@@ -117,15 +117,15 @@ impl Reader {
     }
 
     fn check(&self, nodes: usize, depth: usize) -> Result<(), String> {
-        let nesting = self.limits.nesting.min(DEEPEST);
-        let most = self.limits.document_nodes;
+        let nesting = self.limits.nesting.min(MAX_DEPTH);
+        let max = self.limits.document_nodes;
         if depth > nesting {
             Err(format!(
                 "the document is deeper than the limit nesting={nesting}"
             ))
-        } else if nodes > most {
+        } else if nodes > max {
             Err(format!(
-                "the document has more keys and values than the limit document-nodes={most}"
+                "the document has more keys and values than the limit document-nodes={max}"
             ))
         } else {
             Ok(())
@@ -135,21 +135,21 @@ impl Reader {
     fn copy(&mut self, bytes: usize) -> Result<(), String> {
         self.copied = self.copied.saturating_add(bytes);
         match self.limits.alias_bytes {
-            most if self.copied > most => Err(format!(
-                "the payload's YAML aliases expand past the limit alias-bytes={most}"
+            max if self.copied > max => Err(format!(
+                "the payload's YAML aliases expand past the limit alias-bytes={max}"
             )),
             _ => Ok(()),
         }
     }
 
     fn warn(&mut self, line: u32, cause: impl ToString) {
-        if self.warnings.len() < MOST_WARNINGS {
+        if self.warnings.len() < MAX_WARNINGS {
             self.warnings.push(LineError::new(line, cause.to_string()));
         }
     }
 }
 
-/// Adds the likely reason to an error in the document `text`, where the parser's own would puzzle.
+/// Adds the likely reason to an error in the document `text`, where the parser's own is unclear.
 fn explained(mut error: LineError, text: &str, first_line: u32) -> LineError {
     // A parser often notices a mistake only on the line after it.
     let skipped = error.line.saturating_sub(first_line).saturating_sub(1);

@@ -214,7 +214,7 @@ async fn stuck_pod(cluster: &Cluster) -> Option<String> {
             cause = Some(format!(", and {} is in {reason}", pod.meta.name));
         }
     });
-    // The user's time is already up.
+    // The timeout has already passed.
     tokio::time::timeout(Duration::from_secs(2), listing)
         .await
         .ok()?

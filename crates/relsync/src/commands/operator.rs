@@ -15,7 +15,7 @@ use crate::{connect::ClusterArgs, limits::LimitArgs};
 #[derive(clap::Args)]
 #[command(after_help = "Example, outside the cluster:\n  relsync operator --listen 127.0.0.1:9099")]
 pub struct Args {
-    /// The namespace of the store, the Lease, and the Secrets and ServiceAccounts that specs name
+    /// The namespace of the release store, the Lease, and the Secrets and ServiceAccounts that specs name
     #[arg(long, default_value = "relsync-system")]
     namespace: String,
     /// Where to serve /metrics, /healthz and /readyz

@@ -128,14 +128,14 @@ mod tests {
     #[test]
     fn it_says_when_it_goes_up_or_drops_a_request() {
         let history = [completed("1.2.0", 'a'), completed("1.2.5", 'c')];
-        let text = planned(refused(), &history).unwrap();
+        let text = planned(rejected(), &history).unwrap();
         assert!(text.contains("1.2.5 is the higher version"), "{text}");
         assert!(text.contains("replaces the request for 1.3.0"), "{text}");
     }
 
     #[test]
-    fn with_nowhere_to_go_it_points_a_refused_request_to_clear() {
-        let error = planned(refused(), &[completed("1.2.0", 'a')]).unwrap_err();
+    fn with_nowhere_to_go_it_points_a_rejected_request_to_clear() {
+        let error = planned(rejected(), &[completed("1.2.0", 'a')]).unwrap_err();
         assert!(error.to_string().contains("--clear"), "{error}");
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     ui::{self, Live, Page, Stream},
 };
 
-/// Show what runs, what was asked for, what is in the way, and what to do next
+/// Show what runs, what was requested, what blocks it, and what to do next
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync status                    all releases

@@ -18,7 +18,7 @@ use crate::{
 
 /// Ask for another release, or withdraw a request
 ///
-/// The accepted release keeps running until the new one has passed every check. Each call replaces
+/// The accepted release keeps running until the new one has passed every preflight check. Each call replaces
 /// the whole request, so an earlier --force, --waive or --accept-risk does not carry over.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_waiver_is_for_the_version_of_the_named_image_and_no_other() {
-        let release = release(refused());
+        let release = release(rejected());
         let version = |image: &str| version_of(image, ReleaseView::of(&release));
         assert_eq!(version(&image('b')).unwrap(), "1.3.0");
         assert_eq!(version(&image('a')).unwrap(), "1.2.0");

@@ -72,7 +72,7 @@ impl Live {
     /// Shows what [`Self::next`] returned, as `ui` if this is a terminal.
     pub fn draw(&mut self, ui: fn(&mut Page, &[ClusterRelease])) -> io::Result<()> {
         let Some(canvas) = &self.canvas else {
-            return self.tell();
+            return self.print_change();
         };
         let mut page = Page::on(&self.term);
         match &self.latest {
@@ -84,8 +84,8 @@ impl Live {
         Ok(())
     }
 
-    fn tell(&mut self) -> io::Result<()> {
-        // No release has the empty name, so news about the connection goes under it.
+    fn print_change(&mut self) -> io::Result<()> {
+        // No release has the empty name, so connection errors are kept under it.
         let mut lines = BTreeMap::new();
         match &self.latest {
             Some(Ok(releases)) => {

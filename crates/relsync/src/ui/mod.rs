@@ -1,5 +1,6 @@
 //! What `status`, `history` and `--wait` show. Each screen is a pure function of ClusterReleases.
 
+mod headline;
 mod live;
 mod page;
 #[cfg(test)]

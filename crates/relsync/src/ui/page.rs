@@ -21,7 +21,7 @@ pub enum Tone {
 /// Text in one tone, from anywhere.
 pub type Span<'a> = (Tone, &'a str);
 
-/// A screen in the making.
+/// A screen that is being built.
 pub struct Page {
     lines: Vec<String>,
     width: usize,

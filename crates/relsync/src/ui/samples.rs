@@ -67,7 +67,7 @@ pub fn ready() -> Value {
     })
 }
 
-pub fn refused() -> Value {
+pub fn rejected() -> Value {
     let check = |name, result, message| json!({"name": name, "result": result, "message": message});
     let blocked = "Component database is migrating its schema";
     let patch = json!({

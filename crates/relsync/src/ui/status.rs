@@ -1,8 +1,9 @@
-//! One release at a glance: what runs, what was asked for, what is in the way and what to do.
+//! One release at a glance: what runs, what was requested, what blocks it and what to do.
 
 use relsync_api::{CheckResult, ClusterRelease, ObjectNote, conditions::*};
 
 use super::{
+    headline::headline,
     page::{Page, Tone, short_image},
     tables, tree,
 };
@@ -35,11 +36,11 @@ pub fn progress(page: &mut Page, releases: &[ClusterRelease]) {
     }
 }
 
-/// The state of a release in one line, for logs. It changes only when there is news.
+/// The state of a release in one line, for logs. It changes only when the state does.
 pub fn summary(release_view: ReleaseView) -> String {
     let mut line = format!("{}: {}", release_view.name, headline(release_view).2);
     match (release_view.phase(), &release_view.status.progress) {
-        (Phase::Refused, _) => line += &format!(": {}", release_view.message(RELEASE_ACCEPTED)),
+        (Phase::Rejected, _) => line += &format!(": {}", release_view.message(RELEASE_ACCEPTED)),
         (Phase::Failing, _) => line += &format!(": {}", release_view.message(FAILING)),
         (Phase::Progressing, Some(progress)) => {
             line += &format!(", {} of {} objects done", progress.done, progress.total);
@@ -54,32 +55,6 @@ pub fn summary(release_view: ReleaseView) -> String {
     one_line(&line)
 }
 
-/// A tone, a mark and a few words for the release's phase.
-pub(super) fn headline(release_view: ReleaseView) -> (Tone, &'static str, String) {
-    let accepted = release_view.accepted_version().unwrap_or_default();
-    let candidate = (release_view.candidate())
-        .and_then(|(version, image)| version.or(image.map(short_image)))
-        .unwrap_or("the request");
-    match release_view.phase() {
-        Phase::Deleting => (Tone::Warning, "●", "Being deleted".into()),
-        Phase::Unobserved => (Tone::Busy, "○", "Waiting for the operator".into()),
-        Phase::Empty => (Tone::Plain, "○", "No release requested".into()),
-        Phase::Refused => (Tone::Bad, "✗", format!("Refused {candidate}")),
-        Phase::Loading => (Tone::Busy, "●", format!("Checking {candidate}")),
-        Phase::Waiting => {
-            let when = release_view
-                .starts_at()
-                .map(|it| it.to_string())
-                .unwrap_or_default();
-            (Tone::Busy, "○", format!("Starting {candidate} at {when}"))
-        }
-        Phase::Failing => (Tone::Bad, "✗", format!("Failing at {accepted}")),
-        Phase::Suspended => (Tone::Warning, "○", format!("Suspended at {accepted}")),
-        Phase::Progressing => (Tone::Busy, "●", format!("Rolling out {accepted}")),
-        Phase::Ready => (Tone::Good, "✓", format!("Ready at {accepted}")),
-    }
-}
-
 fn title(page: &mut Page, release_view: ReleaseView) {
     let (tone, mark, words) = headline(release_view);
     let state = format!("  {mark} {words}");
@@ -90,8 +65,8 @@ fn detail(page: &mut Page, release_view: ReleaseView) {
     title(page, release_view);
     page.gap();
     versions(page, release_view);
-    if release_view.phase() == Phase::Refused {
-        refusal(page, release_view);
+    if release_view.phase() == Phase::Rejected {
+        rejection(page, release_view);
     }
     warnings(page, release_view);
     updates(page, release_view);
@@ -134,10 +109,10 @@ fn versions(page: &mut Page, release_view: ReleaseView) {
         let image = image.map(short_image);
         let mut text = version.or(image).unwrap_or("new settings").to_owned();
         if release_view.is_observed()
-            && let Some(refusal) = release_view.when(RELEASE_ACCEPTED, false)
+            && let Some(rejection) = release_view.when(RELEASE_ACCEPTED, false)
         {
-            text += &format!(", refused at {}", refusal.reason);
-            if let Some(since) = refusal.last_transition_time {
+            text += &format!(", rejected at {}", rejection.reason);
+            if let Some(since) = rejection.last_transition_time {
                 text += &format!(" for {}", page.age(since));
             }
         }
@@ -151,7 +126,7 @@ fn versions(page: &mut Page, release_view: ReleaseView) {
     }
 }
 
-fn refusal(page: &mut Page, release_view: ReleaseView) {
+fn rejection(page: &mut Page, release_view: ReleaseView) {
     let candidate = release_view.status.candidate.as_ref();
     let checks = candidate.map_or(&[][..], |candidate| &candidate.checks);
     if !checks.iter().any(|check| check.result.refuses()) {

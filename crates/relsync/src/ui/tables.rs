@@ -3,8 +3,8 @@
 use relsync_api::{ClusterRelease, HistoryEntry, conditions::FAILING, payload_digest};
 
 use super::{
+    headline::headline,
     page::{Page, Tone, length, short_image},
-    status::headline,
 };
 use crate::release_view::ReleaseView;
 

@@ -29,15 +29,15 @@ fn each_state_says_what_runs_what_is_in_the_way_and_what_to_do() {
     }});
     let suspended = with(progressing(), json!({"spec": {"suspend": true}}));
     assert_snapshot!("ready", status(&[ready()]));
-    assert_snapshot!("refused", status(&[refused()]));
-    assert_snapshot!("unsigned", status(&[with(refused(), unsigned)]));
+    assert_snapshot!("rejected", status(&[rejected()]));
+    assert_snapshot!("unsigned", status(&[with(rejected(), unsigned)]));
     assert_snapshot!("progressing", status(&[progressing()]));
     assert_snapshot!("failing", status(&[failing()]));
     assert_snapshot!("suspended", status(&[suspended]));
     assert_snapshot!("new", status(&[with(ready(), json!({"status": null}))]));
     let named = |sample, name| with(sample, json!({"metadata": {"name": name}}));
     let many = [
-        named(refused(), "ingress"),
+        named(rejected(), "ingress"),
         ready(),
         named(failing(), "shop"),
     ];
@@ -57,7 +57,7 @@ fn a_large_release_lists_only_the_components_of_the_levels_at_work() {
 }
 
 #[test]
-fn no_text_from_the_cluster_steers_the_terminal_or_starts_a_line() {
+fn no_text_from_the_cluster_can_inject_an_escape_or_a_line() {
     fn poison(key: &str, value: &mut Value) {
         let fixed = ["type", "status", "state", "result", "apiVersion"].contains(&key);
         match value {
@@ -69,7 +69,7 @@ fn no_text_from_the_cluster_steers_the_terminal_or_starts_a_line() {
             _ => {}
         }
     }
-    for mut sample in [ready(), refused(), progressing(), failing()] {
+    for mut sample in [ready(), rejected(), progressing(), failing()] {
         poison("", &mut sample);
         let releases = [release(sample.clone()), release(sample)];
         let mut page = Page::new(usize::MAX, NOW.parse().unwrap());
@@ -90,7 +90,7 @@ fn no_text_from_the_cluster_steers_the_terminal_or_starts_a_line() {
 fn a_pasted_command_takes_a_gates_name_literally() {
     let checks = json!([{"name": "it's $(id)", "result": "Failed", "message": ""}]);
     let sample = with(
-        refused(),
+        rejected(),
         json!({"status": {"candidate": {"checks": checks}}}),
     );
     assert!(status(&[sample]).contains(r"--waive 'it'\''s $(id)'"));
@@ -100,7 +100,7 @@ fn a_pasted_command_takes_a_gates_name_literally() {
 fn no_waiver_is_suggested_for_ownership() {
     let checks = json!([{"name": "Ownership", "result": "Failed", "message": ""}]);
     let sample = with(
-        refused(),
+        rejected(),
         json!({"status": {"candidate": {"checks": checks}}}),
     );
     assert!(!status(&[sample]).contains("--waive"));

@@ -8,8 +8,8 @@ use crate::release_view::ReleaseView;
 
 const BAR: u64 = 20;
 /// With more components than this, a row stands for each run of levels that are done or not begun,
-/// so that the ones at work stay on the screen.
-const ALL_SHOWN: usize = 8;
+/// so that the ones in progress stay on the screen.
+const MAX_EXPANDED: usize = 8;
 
 pub fn draw(page: &mut Page, release_view: ReleaseView) {
     let Some(progress) = &release_view.status.progress else {
@@ -28,13 +28,13 @@ pub fn draw(page: &mut Page, release_view: ReleaseView) {
     let version = release_view.accepted_version().unwrap_or_default();
     whole.row(page, "", &format!("{version:0$}", column + 3));
 
-    let large = components.len() > ALL_SHOWN;
+    let large = components.len() > MAX_EXPANDED;
     let resting = |number| {
         let level = components
             .chunk_by(|a, b| a.level == b.level)
             .find(|level| level[0].level == number)?;
         let count = Count::of(level, failures);
-        (large && !count.is_at_work()).then_some(count.begun)
+        (large && !count.is_in_progress()).then_some(count.begun)
     };
     let together = |a, b| a == b || (resting(a).is_some() && resting(a) == resting(b));
     let levels: Vec<_> = components
@@ -48,7 +48,7 @@ pub fn draw(page: &mut Page, release_view: ReleaseView) {
             (first, last) => format!("levels {first}-{last}"),
         };
         count.row(page, branch, &format!("{label:column$}"));
-        if large && !count.is_at_work() {
+        if large && !count.is_in_progress() {
             continue;
         }
         for (number, component) in level.iter().enumerate() {
@@ -74,7 +74,7 @@ fn is_among(note: &ObjectNote, notes: &[ObjectNote]) -> bool {
     })
 }
 
-/// What leads to one of `count` siblings, and what leads past it.
+/// The tree lines before one of `count` siblings, and before that sibling's children.
 fn joints(number: usize, count: usize) -> (&'static str, &'static str) {
     if number + 1 == count {
         ("└─ ", "   ")
@@ -102,7 +102,7 @@ impl Count {
         }
     }
 
-    fn is_at_work(&self) -> bool {
+    fn is_in_progress(&self) -> bool {
         self.failing || (self.begun && self.done < self.total)
     }
 

@@ -1,9 +1,9 @@
-//! Names versioned ConfigMaps and Secrets by their content, and makes their users follow.
+//! Names versioned ConfigMaps and Secrets by their content, and rewrites the references to them.
 //!
 //! Old pods then keep the old configuration and new pods get the new, however the two are timed.
 
+mod mentions;
 mod references;
-mod strays;
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{ApplyPosition, ContentHash, ObjectId, Problems, body::Body, manifest::Manifest};
 
 const HASH_DIGITS: usize = 10;
-const LONGEST_NAME: usize = 253;
+const MAX_NAME_BYTES: usize = 253;
 
 /// A versioned object, before and after it was renamed.
 struct Renamed {
@@ -36,7 +36,7 @@ pub(super) fn apply(
         if manifest.directives.versioned {
             let old = manifest.id.clone();
             let name = rename(manifest);
-            if name.len() > LONGEST_NAME {
+            if name.len() > MAX_NAME_BYTES {
                 let cause = format!("{old}: its name leaves no room for the content's hash");
                 problems.at(&manifest.origin, cause);
             }
@@ -53,7 +53,7 @@ pub(super) fn apply(
         let is_data = id.is_crd() || id.is("", "ConfigMap") || id.is("", "Secret");
         if !is_data && !manifest.directives.delete {
             follow(manifest, place, &renames, problems);
-            strays::report(manifest, &renames, problems, warnings);
+            mentions::report(manifest, &renames, problems, warnings);
         }
     }
     true

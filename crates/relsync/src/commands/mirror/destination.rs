@@ -72,7 +72,7 @@ impl Destination {
             }),
             None => json!({"desiredUpdate": {"image": copy.to_string()}}),
         };
-        // The last request's version would refuse this one, and its force was not meant for it.
+        // The last request's version would reject this one, and its force was not meant for it.
         for field in ["version", "force"] {
             spec["desiredUpdate"][field] = Value::Null;
         }

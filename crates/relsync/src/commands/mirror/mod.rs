@@ -19,7 +19,7 @@ use crate::trust::TrustArgs;
 use destination::Destination;
 use progress::Bars;
 
-const IMAGES_AT_ONCE: usize = 4;
+const CONCURRENT_IMAGES: usize = 4;
 
 /// Copy a release, its signatures and its workloads' images, for a site with no internet
 ///
@@ -75,7 +75,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .iter()
         .map(|image| copy_workload(&client, &source, image, &destination, &bars));
     let outcomes: Vec<_> = futures::stream::iter(copies)
-        .buffered(IMAGES_AT_ONCE)
+        .buffered(CONCURRENT_IMAGES)
         .collect()
         .await;
     let failures: Vec<_> = outcomes

@@ -2,16 +2,16 @@
 
 use crate::text::{LineError, line_at};
 
-/// Each field's stand-in. It is read as YAML in place of the value, which is put into the JSON
+/// Each field's placeholder. It is read as YAML in place of the value, which is put into the JSON
 /// later, so no value can change the structure of a manifest.
-pub(super) const RELEASE_IMAGE: &str = "relsync-template-field-ReleaseImage";
-pub(super) const CLUSTER_PROFILE: &str = "relsync-template-field-ClusterProfile";
+pub(crate) const RELEASE_IMAGE: &str = "relsync-template-field-ReleaseImage";
+pub(crate) const CLUSTER_PROFILE: &str = "relsync-template-field-ClusterProfile";
 
 pub(crate) fn has_template_field(text: &str) -> bool {
     text.contains("relsync-template-field-")
 }
 
-/// Replaces each literal by its text and each field by its stand-in.
+/// Replaces each literal by its text and each field by its placeholder.
 pub(crate) fn expand_template(template: &str) -> Result<String, LineError> {
     let mut expanded = String::with_capacity(template.len());
     let mut rest = template;

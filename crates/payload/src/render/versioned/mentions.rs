@@ -6,12 +6,12 @@ use super::{Renamed, Renames};
 use crate::{
     Problems, body,
     manifest::Manifest,
-    problems::{MOST_KEPT, printable},
+    problems::{MAX_PROBLEMS, printable},
 };
 
-const MOST_PER_OBJECT: usize = 10;
-/// Of the bytes of a key and the resources of a rule, which are read again for each mention.
-const MOST_LOOKED_AT: usize = 64;
+const MAX_PER_OBJECT: usize = 10;
+/// Limits the bytes of a key and the resources of a rule, which are read again for each mention.
+const MAX_SCANNED: usize = 64;
 
 /// A field that is plainly a reference is a problem, since nothing will have that name. A word in
 /// a command line or an RBAC rule may be a coincidence, and is a warning.
@@ -29,7 +29,7 @@ pub(super) fn report(
     };
     search.visit(&object, &Value::Null, &manifest.id.namespace);
     let Manifest { id, origin, .. } = manifest;
-    for Stray {
+    for Mention {
         path,
         renamed,
         certain,
@@ -42,7 +42,7 @@ pub(super) fn report(
                  remove relsync.dev/versioned from it"
             );
             problems.at(origin, cause);
-        } else if warnings.len() < MOST_KEPT {
+        } else if warnings.len() < MAX_PROBLEMS {
             warnings.push(format!(
                 "{origin}: {id} may refer to the versioned {old} in {path}, which is not rewritten"
             ));
@@ -50,7 +50,7 @@ pub(super) fn report(
     }
 }
 
-struct Stray<'a> {
+struct Mention<'a> {
     path: String,
     renamed: &'a Renamed,
     certain: bool,
@@ -60,7 +60,7 @@ struct Search<'a> {
     renames: &'a Renames,
     /// The keys that lead to the current value.
     path: Vec<&'a str>,
-    found: Vec<Stray<'a>>,
+    found: Vec<Mention<'a>>,
 }
 
 impl<'a> Search<'a> {
@@ -95,26 +95,26 @@ impl<'a> Search<'a> {
             text
         };
         let namesakes = self.renames.get(name).into_iter().flatten();
-        // A cluster-scoped object may mean any of them; one of each kind makes the point.
+        // A cluster-scoped object may mean any of them; one warning for each kind is enough.
         let reachable =
             namesakes.filter(|r| namespace.is_empty() || *r.old.namespace == *namespace);
         for renamed in reachable.take(2) {
             let kind = renamed.old.kind.to_lowercase();
             let mentions =
-                |text: &str| text.len() <= MOST_LOOKED_AT && text.to_lowercase().contains(&kind);
+                |text: &str| text.len() <= MAX_SCANNED && text.to_lowercase().contains(&kind);
             let certain = match field {
                 "name" => mentions(parent) || holder["kind"] == *renamed.old.kind,
                 _ => mentions(field) && !field.ends_with("Key"),
             };
             let possible = match field {
                 "resourceNames" => (holder["resources"].as_array().into_iter().flatten())
-                    .take(MOST_LOOKED_AT)
+                    .take(MAX_SCANNED)
                     .filter_map(Value::as_str)
                     .any(mentions),
                 _ => free_text,
             };
-            if (certain || possible) && self.found.len() < MOST_PER_OBJECT {
-                self.found.push(Stray {
+            if (certain || possible) && self.found.len() < MAX_PER_OBJECT {
+                self.found.push(Mention {
                     path: printable(&self.path.join(".")),
                     renamed,
                     certain: certain && !namespace.is_empty(),

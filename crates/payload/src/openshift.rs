@@ -1,13 +1,12 @@
 //! OpenShift's payloads: the annotations and templates that its cluster-version operator honours.
 
-mod template;
-
 use std::sync::Arc;
 
 use serde_json::{Value, json, value::RawValue};
 
-pub(crate) use self::template::{expand_template, has_template_field};
-use crate::{OpenShiftSettings, annotations::names, layout::TEMPLATE_FOLDER, manifest::Manifest};
+use crate::{
+    OpenShiftSettings, annotations::names, layout::TEMPLATE_FOLDER, manifest::Manifest, template,
+};
 
 pub(crate) const DEFAULT_PROFILE: &str = "self-managed-high-availability";
 pub(crate) const CAPABILITY: &str = "capability.openshift.io/name";
@@ -59,7 +58,8 @@ impl Rules<'_> {
     /// Fills in the template's fields.
     pub fn fill_in(&self, manifest: &mut Manifest) -> Result<(), String> {
         let text = manifest.body.get();
-        if !manifest.origin.file.starts_with(TEMPLATE_FOLDER) || !has_template_field(text) {
+        if !manifest.origin.file.starts_with(TEMPLATE_FOLDER) || !template::has_template_field(text)
+        {
             return Ok(());
         }
         let image = match self.image {
@@ -75,7 +75,7 @@ impl Rules<'_> {
         let filled = text
             .replace(template::RELEASE_IMAGE, &escaped(image))
             .replace(template::CLUSTER_PROFILE, &escaped(self.profile));
-        if has_template_field(&manifest.id.name) {
+        if template::has_template_field(&manifest.id.name) {
             return Err("a template field cannot be part of a name".to_owned());
         }
         manifest.body = Arc::from(RawValue::from_string(filled).map_err(|e| e.to_string())?);
@@ -83,7 +83,7 @@ impl Rules<'_> {
     }
 }
 
-/// Turns OpenShift's annotations and habits into directives.
+/// Turns OpenShift's annotations and conventions into directives.
 pub(crate) fn adapt(manifest: &mut Manifest) -> Result<(), String> {
     match manifest.annotation(DELETE) {
         None => {}

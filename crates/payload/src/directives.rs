@@ -1,0 +1,54 @@
+//! How the applier treats one object. The serialized form is stored.
+
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+/// What an object's annotations and kind ask of the applier. By default only `prune` is set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Directives {
+    /// It is immutable and named by its content.
+    #[serde(skip_serializing_if = "is_default")]
+    pub versioned: bool,
+    /// A CEL expression over `self` that says when it is healthy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_when: Option<String>,
+    /// It is created if missing and never changed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub create_only: bool,
+    /// It is created as soon as the rollout begins. Its health still counts at its own place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub early: bool,
+    /// It is deleted and created anew when an immutable field changes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recreate: bool,
+    /// It is deleted once a later release lacks it.
+    #[serde(skip_serializing_if = "is_true")]
+    pub prune: bool,
+    /// It must not exist.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delete: bool,
+    /// The names and versions that a component must report in `status.versions`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub expected_versions: Vec<(String, String)>,
+}
+
+impl Default for Directives {
+    fn default() -> Self {
+        Self {
+            versioned: false,
+            ready_when: None,
+            create_only: false,
+            early: false,
+            recreate: false,
+            prune: true,
+            delete: false,
+            expected_versions: Vec::new(),
+        }
+    }
+}
+
+fn is_true(value: &bool) -> bool {
+    *value
+}
