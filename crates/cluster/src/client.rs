@@ -77,6 +77,16 @@ impl Cluster {
         }
     }
 
+    /// Connects to another cluster. Its calls are counted with this handle's, and pass its fence.
+    pub fn remote(&self, config: kube::Config) -> Result<Self, ApiError> {
+        Ok(Self::new(config, self.requests())?.fenced(self.fence.clone()))
+    }
+
+    /// How many calls were made.
+    pub fn requests(&self) -> RequestCounts {
+        self.shared.requests.clone()
+    }
+
     /// A handle that writes only while `fence` allows it.
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {

@@ -11,6 +11,7 @@ mod reason;
 mod render_settings;
 mod text;
 mod transition;
+mod upgradeable;
 
 pub use applier_record::*;
 pub use baseline::{Baseline, Revision};
@@ -21,3 +22,4 @@ pub use reason::Reason;
 pub use render_settings::RenderSettings;
 pub use text::{join_limited, truncate};
 pub use transition::Transition;
+pub use upgradeable::UpgradeBlocker;

@@ -5,6 +5,59 @@ use std::fmt;
 /// Why an object or a release is in the state that status reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
+    /// Nothing is wrong.
+    AsExpected,
+    /// A candidate is being fetched and checked.
+    Loading,
+    /// A candidate has passed its checks and waits for a maintenance window.
+    WaitingForWindow,
+    /// The requested release is accepted.
+    PayloadLoaded,
+    /// The candidate is rejected.
+    ReleaseNotAccepted,
+    /// No release is accepted.
+    NoRelease,
+    /// No release has completed.
+    NotInstalled,
+    /// `Ready` waits for the rollout.
+    Progressing,
+    /// The accepted release is being rolled out.
+    RollingOut,
+    /// The rollout is stopped by `spec.suspend`.
+    Suspended,
+    /// The accepted release is rolled out.
+    Completed,
+    /// The release's objects are being deleted with it.
+    Deleting,
+    /// `Ready` is false because `Failing` is true.
+    Failing,
+    /// The rollout has taken longer than `spec.rollout.progressDeadline`.
+    ProgressDeadlineExceeded,
+    /// The spec cannot be decoded.
+    InvalidSpec,
+    /// The operator requires `spec.serviceAccountRef`.
+    ServiceAccountRequired,
+    /// The cluster in `spec.target` cannot be reached.
+    TargetUnavailable,
+    /// A component reports `Upgradeable=False`.
+    ComponentNotUpgradeable,
+    /// An override that leaves an object unmanaged blocks updates.
+    UnmanagedOverride,
+    /// The accepted release's signer is still trusted.
+    Trusted,
+    /// The accepted release's signer is no longer trusted.
+    SignerNotTrusted,
+    /// The accepted release's signature was not looked at.
+    NotVerified,
+    /// The trust policy cannot be read.
+    PolicyUnreadable,
+    /// The spec names no channel.
+    NoChannel,
+    /// The channel is being read.
+    Retrieving,
+    /// The channel was read.
+    Retrieved,
+
     /// The API server does not take the object.
     ApplyFailed,
     /// The API server does not delete the object.

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
-use crate::{LeaderContext, release, release::Snapshot};
+use crate::{LeaderContext, release, snapshot::Snapshot};
 
 /// A standby should have the lease within 2 s of a SIGTERM.
 const STOP_WITHIN: Duration = Duration::from_millis(1200);
@@ -19,7 +19,7 @@ const STOP_WITHIN: Duration = Duration::from_millis(1200);
 struct Controller {
     leader: Arc<LeaderContext>,
     stop: CancellationToken,
-    /// Dropping a sender tells its supervisor that the release has left.
+    /// Dropping a sender tells its supervisor that the release is deleted or has left this shard.
     senders: HashMap<Arc<str>, watch::Sender<Snapshot>>,
     supervisors: HashMap<Arc<str>, AbortOnDropHandle<()>>,
     listed: HashSet<Arc<str>>,
@@ -94,7 +94,8 @@ impl Controller {
         let predecessor = self.supervisors.remove(&name);
         let (leader, stop) = (self.leader.clone(), self.stop.clone());
         let task = async move {
-            // A namesake shares the store, so it must have cleared up first.
+            // The store is keyed by name. After a delete and a re-create, wait until the deleted
+            // release is finalized.
             if let Some(predecessor) = predecessor {
                 let _ = predecessor.await;
             }

@@ -1,11 +1,12 @@
-//! The API in front of the workers, which know only a ClusterRelease's spec and status.
+//! The API in front of the engine, which knows only a ClusterRelease's spec and status.
 
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
 use relsync_cluster::{ApiResource, Detail, Live, Query};
+use relsync_engine::ReleaseInput;
 use relsync_payload::OpenShiftSettings;
 use serde_json::{Value, json};
 
-use crate::{metrics::Series, release::Snapshot};
+use crate::metrics::Gauge;
 
 /// As many as a ClusterRelease's status promises.
 const FAILURES_SHOWN: usize = 20;
@@ -28,7 +29,8 @@ pub(crate) trait Frontend: std::fmt::Debug + Send + Sync {
     fn status_update(
         &self,
         status: &ClusterReleaseStatus,
-        observed_status: &Snapshot,
+        current: &ReleaseInput,
+        raw_status: Option<&Value>,
     ) -> Option<Value>;
 
     /// Whether an object that is deleted and created again carries on where it was.
@@ -36,18 +38,18 @@ pub(crate) trait Frontend: std::fmt::Debug + Send + Sync {
         false
     }
 
-    /// Further gauges for the leader to export: name, help and series.
-    fn gauges(&self) -> Vec<(&'static str, &'static str, Series)> {
+    /// Further gauges for the leader to export.
+    fn gauges(&self) -> Vec<Gauge> {
         Vec::new()
     }
 }
 
-/// An object in the workers' terms.
+/// An object in the engine's terms.
 pub(crate) struct Decoded {
     pub spec: Result<ClusterReleaseSpec, String>,
     pub status: ClusterReleaseStatus,
     /// The status as it stands, if `status` does not capture all of it.
-    pub own_status: Option<Value>,
+    pub raw_status: Option<Value>,
     /// Render settings that a spec has no fields for.
     pub rendering: Option<OpenShiftSettings>,
 }
@@ -69,7 +71,7 @@ impl Frontend for ClusterReleases {
         Decoded {
             spec: serde_json::from_value(live.field("spec")).map_err(|error| error.to_string()),
             status: serde_json::from_value(live.field("status")).unwrap_or_default(),
-            own_status: None,
+            raw_status: None,
             rendering: None,
         }
     }
@@ -77,10 +79,11 @@ impl Frontend for ClusterReleases {
     fn status_update(
         &self,
         status: &ClusterReleaseStatus,
-        observed_status: &Snapshot,
+        current: &ReleaseInput,
+        raw_status: Option<&Value>,
     ) -> Option<Value> {
         let mut status = status.clone();
         status.failures.truncate(FAILURES_SHOWN);
-        (status != *observed_status.status).then(|| json!(status))
+        (raw_status.is_some() || status != *current.reported).then(|| json!(status))
     }
 }

@@ -95,7 +95,7 @@ pub(crate) struct Election {
 impl Election {
     pub fn new(cluster: &Cluster, options: &Options, metrics: Arc<Metrics>) -> Self {
         let me = options.identity.as_ref().map(|name| Holder {
-            namespace: options.namespace.clone(),
+            namespace: options.engine.namespace.to_string(),
             lease: match &options.shard_selector {
                 Some(selector) => format!("relsync-{}", ContentHash::of(selector.as_bytes())),
                 None => "relsync".to_owned(),

@@ -1,10 +1,9 @@
-//! The operator: a loader and an applier for each ClusterRelease, and what reports on them.
+//! The operator: runs the engine for each ClusterRelease, and reports on it.
 //!
-//! `lease` decides whether this process is in charge, `controller` follows the ClusterReleases, and
-//! `release` wires up the workers of one. `status` is the pure function behind its status.
-//! `frontend` is the resource that users see: ClusterRelease, or the ClusterVersion of [`openshift`].
+//! `lease` decides whether this process leads, `controller` follows the ClusterReleases, and
+//! `release` runs one and writes its status, which `status` derives. `frontend` is the resource
+//! that users see: ClusterRelease, or the ClusterVersion of [`openshift`].
 
-mod channel;
 mod controller;
 mod events;
 mod frontend;
@@ -13,37 +12,27 @@ mod metrics;
 pub mod openshift;
 mod release;
 mod server;
+mod snapshot;
 mod status;
-mod target;
-
-pub use channel::{ChannelOptions, PrometheusOptions};
-pub use target::target_of;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use relsync_cluster::{ApiError, Cluster, RequestCounts};
+use relsync_engine::Engine;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{
-    events::Events, frontend::Frontend, lease::Election, metrics::Metrics, target::Targets,
-};
+use crate::{events::Events, frontend::Frontend, lease::Election, metrics::Metrics};
 
 /// How to run the operator.
 pub struct Options {
-    /// Holds the store, the Lease and every Secret and ServiceAccount that a spec names.
-    pub namespace: String,
     /// Where to serve `/metrics`, `/healthz` and `/readyz`.
     pub listen: SocketAddr,
     /// This replica's name in the Lease; none to run without an election.
     pub identity: Option<String>,
     /// A label selector for the ClusterReleases to manage; all of them if none.
     pub shard_selector: Option<String>,
-    /// Whether a release in the operator's own cluster must name a ServiceAccount.
-    pub require_service_account: bool,
-    /// What holds for every channel.
-    pub channels: ChannelOptions,
-    /// What holds for every loader.
-    pub loader: Arc<relsync_loader::Options>,
+    /// What holds for every release. Its namespace also holds the Lease.
+    pub engine: relsync_engine::Options,
 }
 
 /// Why the operator cannot start.
@@ -66,10 +55,9 @@ struct LeaderContext {
     options: Arc<Options>,
     /// Fenced: it writes only while the Lease is held.
     management_cluster: Cluster,
-    targets: Targets,
+    engine: Engine,
     metrics: Arc<Metrics>,
     events: Events,
-    risks: Arc<channel::Risks>,
     /// Who this process is to other shards; none if there is no election.
     holder: Option<lease::Holder>,
 }
@@ -80,41 +68,32 @@ pub async fn run(
     options: Options,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let requests = RequestCounts::default();
-    let cluster = Cluster::new(config, requests.clone())?;
-    operate(
-        Arc::new(frontend::ClusterReleases),
-        cluster,
-        requests,
-        options,
-        stop,
-    )
-    .await
+    let cluster = Cluster::new(config, RequestCounts::default())?;
+    operate(Arc::new(frontend::ClusterReleases), cluster, options, stop).await
 }
 
-/// Serves `frontend` whenever this process leads. `requests` counts the calls of `cluster`.
+/// Serves `frontend` whenever this process leads.
 async fn operate(
     frontend: Arc<dyn Frontend>,
     cluster: Cluster,
-    requests: RequestCounts,
     options: Options,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let metrics = Metrics::new(requests.clone(), frontend.clone());
+    let gauges = frontend.clone();
+    let metrics = Metrics::new(cluster.requests(), Box::new(move || gauges.gauges()));
     let listener = tokio::net::TcpListener::bind(options.listen).await;
     let listener = listener.map_err(|error| Error::Listen(options.listen, error))?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = options.namespace, listen = %options.listen, "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = &*options.engine.namespace, listen = %options.listen, "starting");
     let _server = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, metrics.clone())));
 
     let options = Arc::new(options);
     let mut election = Election::new(&cluster, &options, metrics.clone());
     while let Some(fence) = stop.run_until_cancelled(election.acquire()).await {
-        let management_cluster = cluster.fenced(fence.clone());
+        let management_cluster = cluster.fenced(fence);
         let leader = LeaderContext {
             events: Events::start(management_cluster.clone(), frontend.resource()),
             frontend: frontend.clone(),
-            targets: Targets::new(fence, requests.clone()),
-            risks: Arc::new(channel::Risks::new(&options.channels)),
+            engine: Engine::new(management_cluster.clone(), options.engine.clone()),
             holder: election.holder(),
             options: options.clone(),
             metrics: metrics.clone(),

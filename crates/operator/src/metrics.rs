@@ -24,11 +24,14 @@ use prometheus_client::{
 use relsync_api::{ClusterReleaseStatus, LoadStep};
 use relsync_cluster::RequestCounts;
 
-use crate::frontend::Frontend;
 use release::{COUNTERS, GAUGES, ReleaseMetrics};
 
 type Labels = Vec<(&'static str, String)>;
 pub(crate) type Series = Vec<(Labels, i64)>;
+/// A gauge's name, help and series.
+pub(crate) type Gauge = (&'static str, &'static str, Series);
+/// Further gauges for the leader to export.
+type ExtraGauges = Box<dyn Fn() -> Vec<Gauge> + Send + Sync>;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -38,18 +41,17 @@ pub(crate) struct Metrics {
     ready: AtomicBool,
 }
 
-#[derive(Debug)]
 struct Current {
-    frontend: Arc<dyn Frontend>,
+    extra_gauges: ExtraGauges,
     releases: Mutex<BTreeMap<Arc<str>, ReleaseMetrics>>,
     requests: RequestCounts,
     leading: AtomicBool,
 }
 
 impl Metrics {
-    pub fn new(requests: RequestCounts, frontend: Arc<dyn Frontend>) -> Arc<Self> {
+    pub fn new(requests: RequestCounts, extra_gauges: ExtraGauges) -> Arc<Self> {
         let current = Arc::new(Current {
-            frontend,
+            extra_gauges,
             releases: Mutex::default(),
             requests,
             leading: AtomicBool::new(false),
@@ -96,7 +98,7 @@ impl Metrics {
         self.ready.load(Relaxed)
     }
 
-    /// Only the leader speaks for releases.
+    /// Only the leader exports the series of releases.
     pub fn set_leading(&self, leading: bool) {
         self.current.leading.store(leading, Relaxed);
         self.current.releases.lock().clear();
@@ -132,6 +134,12 @@ impl Metrics {
         self.restarts
             .get_or_create(&vec![("worker", worker.into())])
             .inc();
+    }
+}
+
+impl fmt::Debug for Current {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Current").finish_non_exhaustive()
     }
 }
 
@@ -177,7 +185,7 @@ impl Collector for Current {
         )?;
 
         if self.leading.load(Relaxed) {
-            for (name, help, series) in self.frontend.gauges() {
+            for (name, help, series) in (self.extra_gauges)() {
                 family(name, help, MetricType::Gauge, series)?;
             }
         }
@@ -251,10 +259,7 @@ mod tests {
     #[test]
     fn a_payload_cannot_forge_a_series_and_a_deleted_release_leaves_none() {
         let (metrics, name) = (
-            Metrics::new(
-                RequestCounts::default(),
-                Arc::new(crate::frontend::ClusterReleases),
-            ),
+            Metrics::new(RequestCounts::default(), Box::new(Vec::new)),
             Arc::from("shop"),
         );
         let check = json!({"name": "a\\\"} 1\nforged{b=\"", "result": "Failed", "message": ""});

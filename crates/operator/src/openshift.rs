@@ -1,7 +1,7 @@
 //! The same workers behind OpenShift's ClusterVersion, in place of its cluster-version operator (CVO).
 //!
-//! `spec` and `status` translate, `rules` says what is accepted, and `bootstrap` deals with
-//! the other objects that CVO minds.
+//! `spec` and `status` translate, `rules` says what is accepted, and `bootstrap` handles CVO's
+//! Lease and the FeatureGate, and creates the ClusterVersion.
 
 mod bootstrap;
 mod capabilities;
@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use relsync_api::ClusterReleaseStatus;
 use relsync_cluster::{ApiResource, Cluster, Live, ObjectRef, Query, RequestCounts};
+use relsync_engine::ReleaseInput;
 use relsync_loader::AcceptancePolicy;
 use relsync_payload::OpenShiftSettings;
 use relsync_source::Reference;
@@ -23,8 +24,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Options,
     frontend::{Decoded, Frontend},
-    metrics::Series,
-    release::Snapshot,
+    metrics::Gauge,
 };
 
 /// What a ClusterVersion has no fields for.
@@ -56,8 +56,7 @@ pub async fn run(
     mut settings: Settings,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let requests = RequestCounts::default();
-    let cluster = Cluster::new(config, requests.clone())?;
+    let cluster = Cluster::new(config, RequestCounts::default())?;
     bootstrap::ensure_no_cvo(&cluster).await?;
     bootstrap::add_features(&cluster, &mut settings.rendering).await?;
     let frontend = Arc::new(ClusterVersion {
@@ -72,8 +71,8 @@ pub async fn run(
         .1
     };
     tokio::select! {
-        ended = crate::operate(frontend.clone(), cluster.clone(), requests, options, stop) => ended,
-        until_cvo_runs = bootstrap::until_cvo_runs(&cluster) => Err(until_cvo_runs),
+        ended = crate::operate(frontend.clone(), cluster.clone(), options, stop) => ended,
+        error = bootstrap::until_cvo_runs(&cluster) => Err(error),
         never = background => match never {},
     }
 }
@@ -117,12 +116,12 @@ impl Frontend for ClusterVersion {
     }
 
     fn read(&self, live: &Live) -> Decoded {
-        let own_status = live.field("status");
-        let status = status::read(&own_status);
+        let raw_status = live.field("status");
+        let status = status::read(&raw_status);
         Decoded {
             spec: spec::read(&live.field("spec"), &status, &self.settings),
             status,
-            own_status: Some(own_status),
+            raw_status: Some(raw_status),
             rendering: Some(self.settings.rendering.clone()),
         }
     }
@@ -130,13 +129,11 @@ impl Frontend for ClusterVersion {
     fn status_update(
         &self,
         status: &ClusterReleaseStatus,
-        observed_status: &Snapshot,
+        current: &ReleaseInput,
+        raw_status: Option<&Value>,
     ) -> Option<Value> {
-        let before = observed_status
-            .own_status
-            .as_deref()
-            .unwrap_or(&Value::Null);
-        let after = status::write(status, observed_status.spec.as_deref().ok(), before);
+        let before = raw_status.unwrap_or(&Value::Null);
+        let after = status::write(status, current.spec.as_deref().ok(), before);
         (after != *before).then_some(after)
     }
 
@@ -145,7 +142,7 @@ impl Frontend for ClusterVersion {
         true
     }
 
-    fn gauges(&self) -> Vec<(&'static str, &'static str, Series)> {
+    fn gauges(&self) -> Vec<Gauge> {
         self.observed.gauges()
     }
 }

@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod conditions;
+mod draft;
 mod rollout;
 #[cfg(test)]
 mod tests;
@@ -11,12 +12,12 @@ use relsync_api::{
     Capabilities, ClusterReleaseSpec, ClusterReleaseStatus, Condition, DesiredRelease, Progress,
     Time,
 };
-use relsync_applier::{ApplyState, Blocked};
+use relsync_applier::ApplyState;
+use relsync_engine::{Blocked, ChannelState};
 use relsync_loader::{LoadState, Pending};
 use relsync_model::truncate;
 
-use crate::channel::{self, ChannelState};
-use conditions::ConditionDraft;
+use draft::ConditionDraft;
 
 /// All that status follows from.
 pub(crate) struct StatusInput<'a> {
@@ -31,7 +32,7 @@ pub(crate) struct StatusInput<'a> {
     pub channel: Option<&'a ChannelState>,
 }
 
-/// The status that `input` call for. `previous` lends its transition times and its progress.
+/// The status that `input` calls for. `previous` supplies transition times and its progress.
 pub(crate) fn derive(
     input: &StatusInput,
     previous: &ClusterReleaseStatus,
@@ -55,7 +56,7 @@ pub(crate) fn derive(
         }),
         None => input.observed_status.capabilities.clone(),
     };
-    // A new process counts from zero again, which is no step back.
+    // A restarted operator counts from zero again, and status must not show that as a step back.
     let earlier = previous
         .progress
         .as_ref()
@@ -67,8 +68,7 @@ pub(crate) fn derive(
     });
     let version = load.accepted.as_ref().map(|accepted| &accepted.version);
     let (available_updates, conditional_updates) = (input.channel)
-        .filter(|state| version.is_none() || state.channel_query.from.as_ref() == version)
-        .map(|state| channel::for_status(&state.candidates))
+        .map(|state| state.updates(version))
         .unwrap_or_default();
     let drafts = conditions::all(input, progress.as_ref());
     ClusterReleaseStatus {
@@ -144,7 +144,7 @@ fn stamp(
     Condition {
         type_: draft.type_.to_owned(),
         status: draft.status,
-        reason: draft.reason,
+        reason: draft.reason.to_string(),
         message: truncate(&draft.message, 8000),
         last_transition_time: Some(since.unwrap_or(now)),
         observed_generation: Some(generation),

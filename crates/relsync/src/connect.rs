@@ -72,9 +72,7 @@ pub fn explain(error: ApiError) -> anyhow::Error {
 fn ambient_kubeconfig() -> Result<Kubeconfig, KubeconfigError> {
     let paths = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => env::split_paths(&list).collect(),
-        None => Vec::from_iter(
-            env::home_dir().map(|management_cluster| management_cluster.join(".kube/config")),
-        ),
+        None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
     };
     let mut merged = Kubeconfig::default();
     for path in paths {

@@ -1,16 +1,18 @@
 //! Keeps two shards from writing for one release while it moves between them.
 //!
-//! A shard notes on the release that it has it, before its first write. The next shard waits until
-//! that note is withdrawn, or until its author has lost its own Lease.
+//! Before its first write, a shard claims the ClusterRelease with an annotation. The next shard waits
+//! until the claim is withdrawn, or until the claimant has lost its Lease.
 
 use relsync_cluster::{ApiError, Patch};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{RETRY, Snapshot};
-use crate::{LeaderContext, lease::Holder};
-
-pub(super) const ANNOTATION: &str = "relsync.dev/claimed-by";
+use super::RETRY;
+use crate::{
+    LeaderContext,
+    lease::Holder,
+    snapshot::{CLAIM_ANNOTATION, Snapshot},
+};
 
 /// An operator that has all releases, or no Lease, has no claim to make.
 fn claimant(leader: &LeaderContext) -> Option<&Holder> {
@@ -26,14 +28,14 @@ fn holder(snapshot: &Snapshot) -> Option<Holder> {
 
 pub(super) async fn acquire(leader: &LeaderContext, mut snapshots: watch::Receiver<Snapshot>) {
     let Some(me) = claimant(leader) else { return };
-    let mut void = None;
+    let mut lapsed = None;
     for failures in 1.. {
         let snapshot = snapshots.borrow_and_update().clone();
         if let Some(other) =
-            holder(&snapshot).filter(|other| other != me && Some(other) != void.as_ref())
+            holder(&snapshot).filter(|other| other != me && Some(other) != lapsed.as_ref())
         {
             tokio::select! {
-                () = other.gone(&leader.management_cluster) => void = Some(other.clone()),
+                () = other.gone(&leader.management_cluster) => lapsed = Some(other.clone()),
                 _ = snapshots.wait_for(|now| now.claim != snapshot.claim) => {}
             }
             continue;
@@ -61,7 +63,7 @@ async fn annotate(
     snapshot: &Snapshot,
     claim: Value,
 ) -> Result<(), ApiError> {
-    let patch = json!({"metadata": {"resourceVersion": snapshot.resource_version, "annotations": {ANNOTATION: claim}}});
+    let patch = json!({"metadata": {"resourceVersion": snapshot.resource_version, "annotations": {CLAIM_ANNOTATION: claim}}});
     leader
         .management_cluster
         .patch(&snapshot.address(), Patch::Merge(&patch))

@@ -10,22 +10,22 @@ const PROGRESS: Duration = Duration::from_secs(1);
 const PER_RELEASE: Duration = Duration::from_millis(5);
 const MAX_DELAY: Duration = Duration::from_secs(3);
 
-/// How long `next` may wait to be overtaken before it replaces `observed_status`. An outcome never waits.
+/// How long `next` may wait for a newer status before it replaces `current`. A final state never waits.
 pub(super) fn delay(
-    observed_status: &ClusterReleaseStatus,
+    current: &ClusterReleaseStatus,
     next: &ClusterReleaseStatus,
     releases: usize,
 ) -> Duration {
-    if !next.is_true(RECONCILING) || next == observed_status {
+    if !next.is_true(RECONCILING) || next == current {
         return Duration::ZERO;
     }
     let others = u32::try_from(releases.saturating_sub(1)).unwrap_or(u32::MAX);
     let crowded = (PER_RELEASE * others).min(MAX_DELAY);
-    let is_same_state = observed_status.observed_generation == next.observed_generation
+    let is_same_state = current.observed_generation == next.observed_generation
         && next.conditions.iter().all(|next| {
-            let observed_status = observed_status.condition(&next.type_);
-            observed_status.is_some_and(|observed_status| {
-                observed_status.status == next.status && observed_status.reason == next.reason
+            let current = current.condition(&next.type_);
+            current.is_some_and(|current| {
+                current.status == next.status && current.reason == next.reason
             })
         });
     match is_same_state {
@@ -47,8 +47,8 @@ mod tests {
 
     #[test]
     fn an_outcome_is_written_at_once_and_progress_is_paced() {
-        let observed_status = status("True", "Progressing", "1 of 3");
-        let wait = |next, releases| delay(&observed_status, &next, releases);
+        let current = status("True", "Progressing", "1 of 3");
+        let wait = |next, releases| delay(&current, &next, releases);
         assert_eq!(
             wait(status("False", "AsExpected", ""), 1000),
             Duration::ZERO

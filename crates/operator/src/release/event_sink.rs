@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use relsync_applier::ApplyEvent;
+use relsync_engine::Event;
 use relsync_loader::LoadEvent;
 
 use crate::{
@@ -26,7 +27,15 @@ impl EventSink {
         }
     }
 
-    /// Retries say the same again and again, which only the debug log repeats.
+    pub fn record(&self, event: Event) {
+        match event {
+            Event::Load(event) => self.loaded(event),
+            Event::Apply(event) => self.applied(event),
+            Event::Restarted(worker) => self.restarted(worker),
+        }
+    }
+
+    /// Records an Event and logs it. A repeat, as from a retry, goes only to the debug log.
     fn note(&self, severity: Severity, reason: &str, detail: &str) {
         match (self.recorder.record(severity, reason, detail), severity) {
             (true, Severity::Warning) => tracing::warn!(detail, "{reason}"),
@@ -41,7 +50,7 @@ impl EventSink {
         });
     }
 
-    pub fn loaded(&self, event: LoadEvent) {
+    fn loaded(&self, event: LoadEvent) {
         match event {
             LoadEvent::Step {
                 step,
@@ -75,7 +84,7 @@ impl EventSink {
         }
     }
 
-    pub fn applied(&self, event: ApplyEvent) {
+    fn applied(&self, event: ApplyEvent) {
         match event {
             ApplyEvent::Started(version) => tracing::info!(version, "rolling out"),
             ApplyEvent::Completed(version) => self.note(
@@ -103,7 +112,7 @@ impl EventSink {
         }
     }
 
-    pub fn restarted(&self, worker: &str) {
+    fn restarted(&self, worker: &str) {
         self.metrics.count_restart(worker);
         let message =
             format!("the {worker} hit a bug and is restarted; the operator's log shows where");

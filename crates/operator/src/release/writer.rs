@@ -2,24 +2,20 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use relsync_api::{ClusterReleaseStatus, FINALIZER, Time};
-use relsync_applier::{ApplyState, Blocked};
-use relsync_cluster::{ApiError, Patch, version_number};
-use relsync_loader::{LoadState, Pending};
+use relsync_api::{ClusterReleaseStatus, FINALIZER};
+use relsync_cluster::{ApiError, Patch, clock, version_number};
+use relsync_engine::{Phase, ReleaseState, WorkerStates};
+use relsync_loader::Pending;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{
-    RETRY, Snapshot, debounce,
-    inputs::{Inputs, inputs},
-    workers::States,
-};
-use crate::{LeaderContext, status};
+use super::{RETRY, debounce};
+use crate::{LeaderContext, snapshot::Snapshot, status};
 
-/// Lets a burst of news settle, so that a small release gets few writes.
+/// Lets a burst of changes end first, so that a small release gets few writes.
 const SETTLE: Duration = Duration::from_millis(40);
 /// The least time between two writes.
 const GAP: Duration = Duration::from_millis(200);
@@ -27,37 +23,44 @@ const GAP: Duration = Duration::from_millis(200);
 pub(super) struct Writer {
     leader: Arc<LeaderContext>,
     snapshots: watch::Receiver<Snapshot>,
-    /// The last status that was worked out. Its transition times outlive a wipe.
+    states: watch::Receiver<Option<ReleaseState>>,
+    /// The last status that was derived. It keeps the transition times if someone clears status.
     derived: Arc<ClusterReleaseStatus>,
+    /// Since when a derived status has waited for its debounce delay.
+    unwritten_since: Option<Instant>,
     /// Our last write, until the watch has caught up with it.
     written: Option<Snapshot>,
     failures: u32,
 }
 
 impl Writer {
-    pub fn new(leader: Arc<LeaderContext>, snapshots: watch::Receiver<Snapshot>) -> Self {
-        let derived = snapshots.borrow().status.clone();
+    pub fn new(
+        leader: Arc<LeaderContext>,
+        snapshots: watch::Receiver<Snapshot>,
+        states: watch::Receiver<Option<ReleaseState>>,
+    ) -> Self {
+        let derived = snapshots.borrow().input.reported.clone();
         Self {
             leader,
             snapshots,
+            states,
             derived,
+            unwritten_since: None,
             written: None,
             failures: 0,
         }
     }
 
-    /// Keeps status true to the workers' states.
-    pub async fn report(&mut self, mut states: States) -> Infallible {
-        let mut unwritten_since = None;
+    /// Keeps status in step with the engine's state.
+    pub async fn report(&mut self) -> Infallible {
         loop {
             // Boxed, since a release at rest need not carry this future's size.
-            let due = Box::pin(self.catch_up(&mut states, &mut unwritten_since)).await;
+            let due = Box::pin(self.reconcile()).await;
             if self.failures == 0 {
                 tokio::select! {
+                    biased;
                     Ok(()) = self.snapshots.changed() => {}
-                    Ok(()) = states.load.changed() => {}
-                    Ok(()) = states.apply.changed() => {}
-                    Ok(()) = states.channel.changed() => {}
+                    Ok(()) = self.states.changed() => {}
                     () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                     else => std::future::pending().await,
                 }
@@ -66,76 +69,49 @@ impl Writer {
         }
     }
 
-    /// Writes what the states call for, or returns when a status that can wait falls due.
-    async fn catch_up(
-        &mut self,
-        states: &mut States,
-        unwritten_since: &mut Option<Instant>,
-    ) -> Option<Instant> {
-        let snapshot = self.snapshot();
+    /// Writes what the state calls for. If the status can wait, returns when it falls due.
+    async fn reconcile(&mut self) -> Option<Instant> {
+        let (snapshot, state) = (self.snapshot(), self.states.borrow_and_update().clone());
         let (mut due, mut status) = (None, None);
-        if self.derive(&snapshot, states) {
+        if state.as_ref().is_some_and(|it| self.derive(&snapshot, it)) {
             let (now, releases) = (Instant::now(), self.leader.metrics.count_releases());
-            let since = unwritten_since.unwrap_or(now);
-            let delay = debounce::delay(&snapshot.status, &self.derived, releases);
+            let since = self.unwritten_since.unwrap_or(now);
+            let delay = debounce::delay(&snapshot.input.reported, &self.derived, releases);
             due = Some(since + delay).filter(|due| *due > now);
-            *unwritten_since = due.map(|_| since);
+            self.unwritten_since = due.map(|_| since);
             status = due.is_none().then(|| self.derived.clone());
         }
-        let torn_down = (states.apply.borrow().as_ref()).is_some_and(|apply| apply.torn_down);
+        let torn_down = state.is_some_and(|state| state.torn_down);
         self.write(&snapshot, status, torn_down).await;
         due
     }
 
-    /// Works status out anew, if both workers have answered `snapshot`. Says whether they have.
-    fn derive(&mut self, snapshot: &Snapshot, states: &mut States) -> bool {
-        let load = states.load.borrow_and_update().clone();
-        let apply = states.apply.borrow_and_update().clone();
-        let channel = states.channel.borrow_and_update().clone();
-        let asked = inputs(snapshot, load.as_ref(), apply.as_ref(), channel.as_deref());
-        let Some((load, apply)) = load
-            .zip(apply)
-            .filter(|(load, apply)| have_caught_up(snapshot, &asked, load, apply))
-        else {
-            return false;
-        };
-        let source = asked
-            .channel_query
-            .as_ref()
-            .map(|channel_query| &channel_query.source);
-        let input = status::StatusInput {
-            generation: snapshot.generation,
-            spec: &snapshot.spec.clone().unwrap_or_default(),
-            tearing_down: snapshot.is_tearing_down(),
-            observed_status: &snapshot.status,
-            load: &load,
-            apply: &apply,
-            channel: channel
-                .as_deref()
-                .filter(|state| Some(&state.channel_query.source) == source),
-        };
-        self.derived = Arc::new(status::derive(&input, &self.derived, Time::now()));
-        self.export(&snapshot.name, Some((&load, &apply)));
-        true
-    }
-
-    /// Keeps status saying why no worker runs.
-    pub async fn report_blocked(&mut self, blocked: &Blocked) -> Infallible {
-        loop {
-            let snapshot = self.snapshot();
-            self.derived = Arc::new(status::while_blocked(
-                blocked,
-                snapshot.generation,
-                &self.derived,
-                Time::now(),
-            ));
-            self.export(&snapshot.name, None);
-            self.write(&snapshot, Some(self.derived.clone()), false)
-                .await;
-            if self.failures == 0 && self.snapshots.changed().await.is_err() {
-                std::future::pending::<()>().await;
+    /// Derives status anew if `state` answers the spec in `snapshot`, and says whether it does.
+    fn derive(&mut self, snapshot: &Snapshot, state: &ReleaseState) -> bool {
+        let (generation, now) = (snapshot.generation, clock::now());
+        let (derived, workers) = match &state.phase {
+            _ if !state.input.asks_same_as(&snapshot.input) => return false,
+            Phase::Pending => return false,
+            Phase::Blocked(blocked) => (
+                status::while_blocked(blocked, generation, &self.derived, now),
+                None,
+            ),
+            Phase::Running(workers) => {
+                let input = status::StatusInput {
+                    generation,
+                    spec: &snapshot.input.spec.clone().unwrap_or_default(),
+                    tearing_down: workers.apply.policy.teardown,
+                    observed_status: &snapshot.input.reported,
+                    load: &workers.load,
+                    apply: &workers.apply,
+                    channel: workers.channel.as_deref(),
+                };
+                (status::derive(&input, &self.derived, now), Some(&**workers))
             }
-        }
+        };
+        self.derived = Arc::new(derived);
+        self.export(&snapshot.name, workers);
+        true
     }
 
     /// The newer of what the watch shows and what our last write returned.
@@ -155,15 +131,16 @@ impl Writer {
         torn_down: bool,
     ) {
         let wants_finalizer = snapshot.deletes_objects()
-            && !(snapshot.is_deleted && (torn_down || !snapshot.has_finalizer()));
-        let written =
-            match status.and_then(|status| self.leader.frontend.status_update(&status, snapshot)) {
-                _ if wants_finalizer != snapshot.has_finalizer() => {
-                    self.write_finalizer(snapshot, wants_finalizer).await
-                }
-                Some(status) => self.write_status(snapshot, &status).await,
-                None => return self.failures = 0,
-            };
+            && !(snapshot.input.is_deleted && (torn_down || !snapshot.has_finalizer()));
+        let (frontend, raw_status) = (&self.leader.frontend, snapshot.raw_status.as_deref());
+        let update = status.and_then(|it| frontend.status_update(&it, &snapshot.input, raw_status));
+        let written = match update {
+            _ if wants_finalizer != snapshot.has_finalizer() => {
+                self.write_finalizer(snapshot, wants_finalizer).await
+            }
+            Some(status) => self.write_status(snapshot, &status).await,
+            None => return self.failures = 0,
+        };
         match written {
             Ok(written) => {
                 (self.written, self.failures) = (Some(written), 0);
@@ -221,8 +198,8 @@ impl Writer {
         ))
     }
 
-    fn export(&self, name: &str, states: Option<(&LoadState, &ApplyState)>) {
-        let unaccepted_since = match states.and_then(|(load, _)| load.pending.as_ref()) {
+    fn export(&self, name: &str, workers: Option<&WorkerStates>) {
+        let unaccepted_since = match workers.and_then(|it| it.load.pending.as_ref()) {
             Some(Pending::Loading {
                 unaccepted_since, ..
             }) => Some(*unaccepted_since),
@@ -232,24 +209,11 @@ impl Writer {
         self.leader.metrics.update(name, |release| {
             release.status = self.derived.clone();
             release.unaccepted_since = unaccepted_since;
-            if let Some((_, apply)) = states {
+            if let Some(WorkerStates { apply, .. }) = workers {
                 (release.failing, release.drifted) = (apply.failures.count, apply.drifted.count);
                 (release.contested, release.components) =
                     (apply.contested.count, apply.components.clone());
             }
         });
     }
-}
-
-/// Whether both states answer this generation of the spec, and are about the same release.
-fn have_caught_up(
-    snapshot: &Snapshot,
-    asked: &Inputs,
-    load: &LoadState,
-    apply: &ApplyState,
-) -> bool {
-    let accepted = load.accepted.as_ref().map(|accepted| accepted.revision);
-    *load.request == asked.request
-        && *apply.policy == asked.policy
-        && (apply.revision == accepted || apply.blocked.is_some() || snapshot.is_tearing_down())
 }

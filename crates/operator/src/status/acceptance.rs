@@ -2,10 +2,11 @@
 
 use relsync_api::{Candidate, ConditionStatus, LoadStep, conditions as names};
 use relsync_loader::{Pending, SignerTrust};
+use relsync_model::Reason;
 
 use super::{
     StatusInput,
-    conditions::{ConditionDraft, draft},
+    draft::{ConditionDraft, DraftReason, draft},
 };
 
 fn named(candidate: &Candidate) -> String {
@@ -17,7 +18,7 @@ fn named(candidate: &Candidate) -> String {
 }
 
 pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
-    let says = |status: ConditionStatus, reason: &str, message| {
+    let says = |status: ConditionStatus, reason: DraftReason, message| {
         draft(names::RELEASE_ACCEPTED, status, reason, message)
     };
     match (&input.load.pending, &input.load.accepted) {
@@ -28,7 +29,7 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
             _,
         ) => says(
             ConditionStatus::Unknown,
-            "Loading",
+            Reason::Loading.into(),
             format!("Loading {}: {step}.", named(candidate)),
         ),
         (
@@ -46,7 +47,11 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
                 "{} has passed its checks, and starts when the maintenance window opens at {when}.",
                 named(candidate)
             );
-            says(ConditionStatus::Unknown, names::WAITING_FOR_WINDOW, message)
+            says(
+                ConditionStatus::Unknown,
+                Reason::WaitingForWindow.into(),
+                message,
+            )
         }
         (Some(Pending::Rejected(rejection)), _) => {
             let message = format!(
@@ -54,12 +59,11 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
                 named(&rejection.candidate),
                 rejection.message
             );
-            says(false.into(), &rejection.step.to_string(), message)
-                .since(Some(rejection.rejected_since))
+            says(false.into(), rejection.step.into(), message).since(Some(rejection.rejected_since))
         }
         (Some(Pending::StoreUnavailable(error)), _) => says(
             false.into(),
-            &LoadStep::LoadPayload.to_string(),
+            LoadStep::LoadPayload.into(),
             format!("No release can be accepted: {error}"),
         ),
         (None | Some(Pending::Waiting { .. }), accepted) => {
@@ -68,7 +72,7 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
                 .map(|accepted| format!("{} ({})", accepted.version, accepted.image));
             says(
                 true.into(),
-                "PayloadLoaded",
+                Reason::PayloadLoaded.into(),
                 format!("{} is accepted.", name.unwrap_or_default()),
             )
         }
@@ -81,32 +85,29 @@ pub(super) fn signer_trusted(input: &StatusInput) -> Option<ConditionDraft> {
         draft(names::SIGNER_TRUSTED, status, reason, message)
     };
     let Some(signer) = &input.load.signer else {
-        // Until a new process has read the policy, what the last one found stands.
-        let observed_status = input.observed_status.condition(names::SIGNER_TRUSTED)?;
-        return Some(says(
-            observed_status.status,
-            &observed_status.reason,
-            observed_status.message.clone(),
-        ));
+        let earlier = input.observed_status.condition(names::SIGNER_TRUSTED)?;
+        return Some(ConditionDraft::carried_over(names::SIGNER_TRUSTED, earlier));
     };
     Some(match signer {
         SignerTrust::Trusted(signers) => says(
             true.into(),
-            "Trusted",
+            Reason::Trusted,
             format!("{version} is signed by {signers}."),
         ),
         SignerTrust::Untrusted(why) => says(
             false.into(),
-            "SignerNotTrusted",
+            Reason::SignerNotTrusted,
             format!("{version} {why}. It keeps running; update to a release by a trusted signer."),
         ),
         SignerTrust::NotVerified => says(
             ConditionStatus::Unknown,
-            "NotVerified",
+            Reason::NotVerified,
             format!("The signature of {version} was not looked at."),
         ),
-        SignerTrust::Unknown(why) => {
-            says(ConditionStatus::Unknown, "PolicyUnreadable", why.clone())
-        }
+        SignerTrust::Unknown(why) => says(
+            ConditionStatus::Unknown,
+            Reason::PolicyUnreadable,
+            why.clone(),
+        ),
     })
 }

@@ -1,50 +1,16 @@
 //! The list of conditions, and those that sum up the others. Each is decided in one function.
 
-use relsync_api::{ConditionStatus, LoadStep, Progress, Time, conditions as names};
-use relsync_applier::Blocked;
+use relsync_api::{ConditionStatus, LoadStep, Progress, conditions as names};
+use relsync_engine::Blocked;
+use relsync_model::Reason;
 
 use super::{
     StatusInput,
     acceptance::{release_accepted, signer_trusted},
+    draft::{ConditionDraft, draft},
     rollout::{available, failing, progressing, upgradeable},
     updates::retrieved_updates,
 };
-
-/// A condition, less its bookkeeping.
-#[derive(Clone)]
-pub(super) struct ConditionDraft {
-    pub type_: &'static str,
-    pub status: ConditionStatus,
-    pub reason: String,
-    pub message: String,
-    /// When it came about, if a record knows.
-    pub since: Option<Time>,
-}
-
-pub(super) fn draft(
-    type_: &'static str,
-    status: impl Into<ConditionStatus>,
-    reason: &str,
-    message: impl Into<String>,
-) -> ConditionDraft {
-    ConditionDraft {
-        type_,
-        status: status.into(),
-        reason: reason.to_owned(),
-        message: message.into(),
-        since: None,
-    }
-}
-
-impl ConditionDraft {
-    pub fn since(self, since: Option<Time>) -> Self {
-        Self { since, ..self }
-    }
-
-    fn holds(&self) -> bool {
-        self.status == ConditionStatus::True
-    }
-}
 
 pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<ConditionDraft> {
     let (accepted, progressing, failing) = (
@@ -62,26 +28,18 @@ pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<Condi
         upgradeable(input),
         retrieved_updates(input),
     ];
-    all.extend(
-        signer_trusted(input)
-            .into_iter()
-            .chain([ready, reconciling, stalled]),
-    );
+    all.extend(signer_trusted(input));
+    all.extend([ready, reconciling, stalled]);
     all
 }
 
-pub(super) fn while_blocked(blocked: &Blocked) -> [ConditionDraft; 5] {
-    let ready = draft(names::READY, false, "Failing", &blocked.message);
+pub(super) fn while_blocked(Blocked { reason, message }: &Blocked) -> [ConditionDraft; 5] {
+    let ready = draft(names::READY, false, Reason::Failing, message);
     let [reconciling, stalled] = kstatus(&ready);
-    let accepted = draft(
-        names::RELEASE_ACCEPTED,
-        false,
-        &LoadStep::PreconditionChecks.to_string(),
-        &blocked.message,
-    );
+    let step = LoadStep::PreconditionChecks;
     [
-        accepted,
-        draft(names::FAILING, true, blocked.reason, &blocked.message),
+        draft(names::RELEASE_ACCEPTED, false, step, message),
+        draft(names::FAILING, true, *reason, message),
         ready,
         reconciling,
         stalled,
@@ -93,30 +51,33 @@ fn ready(
     progressing: &ConditionDraft,
     failing: &ConditionDraft,
 ) -> ConditionDraft {
-    let not = |reason, cause: &ConditionDraft| draft(names::READY, false, reason, &cause.message);
-    match (accepted.status, progressing.reason.as_str()) {
-        (_, "Deleting") if !failing.holds() => not("Deleting", progressing),
-        // While a way out of a failing release loads, that failure is old news.
-        (ConditionStatus::Unknown, _) if accepted.reason != names::WAITING_FOR_WINDOW => {
-            not("Loading", accepted)
+    let (reason, cause) = match accepted.status {
+        _ if progressing.has_reason(Reason::Deleting) && !failing.holds() => {
+            (Reason::Deleting, progressing)
         }
-        _ if failing.holds() => not("Failing", failing),
-        (ConditionStatus::Unknown, _) => not(names::WAITING_FOR_WINDOW, accepted),
-        (ConditionStatus::False, _) => not("ReleaseNotAccepted", accepted),
-        (_, "Completed") => {
-            draft(names::READY, true, "Completed", &progressing.message).since(progressing.since)
+        // The candidate may be the fix for a failure, so `--wait` must not give up yet.
+        _ if accepted.has_reason(Reason::Loading) => (Reason::Loading, accepted),
+        _ if failing.holds() => (Reason::Failing, failing),
+        ConditionStatus::Unknown => (Reason::WaitingForWindow, accepted),
+        ConditionStatus::False => (Reason::ReleaseNotAccepted, accepted),
+        _ if progressing.has_reason(Reason::Completed) => {
+            return draft(names::READY, true, Reason::Completed, &progressing.message)
+                .since(progressing.since);
         }
-        (_, "Suspended") => not("Suspended", progressing),
-        _ => not("Progressing", progressing),
-    }
+        _ if progressing.has_reason(Reason::Suspended) => (Reason::Suspended, progressing),
+        _ => (Reason::Progressing, progressing),
+    };
+    draft(names::READY, false, reason, &cause.message)
 }
 
+/// `Reconciling` and `Stalled`, which tools that follow kstatus read.
 fn kstatus(ready: &ConditionDraft) -> [ConditionDraft; 2] {
     let says = |type_, holds: bool| match holds {
-        true => draft(type_, true, &ready.reason, &ready.message),
-        false => draft(type_, false, "AsExpected", ""),
+        true => draft(type_, true, ready.reason.clone(), &ready.message),
+        false => draft(type_, false, Reason::AsExpected, ""),
     };
-    let is_stalled = matches!(&*ready.reason, "Failing" | "ReleaseNotAccepted");
+    let is_stalled =
+        ready.has_reason(Reason::Failing) || ready.has_reason(Reason::ReleaseNotAccepted);
     [
         says(names::RECONCILING, !ready.holds() && !is_stalled),
         says(names::STALLED, is_stalled),

@@ -1,12 +1,12 @@
 //! The conditions that follow from the applier's state.
 
-use relsync_api::{ConditionStatus, HistoryEntry, Progress, conditions as names};
+use relsync_api::{HistoryEntry, Progress, conditions as names};
 use relsync_loader::Pending;
-use relsync_model::join_limited;
+use relsync_model::{Reason, UpgradeBlocker, join_limited};
 
 use super::{
     StatusInput,
-    conditions::{ConditionDraft, draft},
+    draft::{ConditionDraft, DraftReason, draft},
 };
 
 pub(super) fn available(input: &StatusInput) -> ConditionDraft {
@@ -19,14 +19,14 @@ pub(super) fn available(input: &StatusInput) -> ConditionDraft {
         (Some(last), Some(first)) => draft(
             names::AVAILABLE,
             true,
-            "Completed",
+            Reason::Completed,
             format!("{} is installed.", last.version),
         )
         .since(first.completion_time),
         _ => draft(
             names::AVAILABLE,
             false,
-            "NotInstalled",
+            Reason::NotInstalled,
             "No release has completed yet.",
         ),
     }
@@ -69,28 +69,30 @@ pub(super) fn progressing(input: &StatusInput, progress: Option<&Progress>) -> C
             };
             says(
                 true,
-                "Deleting",
+                Reason::Deleting,
                 format!(
                     "Deleting the release's objects{suspended}{}; {way_out}.",
                     waits(input)
                 ),
             )
         }
-        (None, _) => says(false, "NoRelease", "No release is accepted.".into()),
-        (Some(version), Some(entry)) if entry.is_completed() => {
-            says(false, "Completed", format!("{version} is rolled out."))
-                .since(entry.completion_time)
-        }
+        (None, _) => says(false, Reason::NoRelease, "No release is accepted.".into()),
+        (Some(version), Some(entry)) if entry.is_completed() => says(
+            false,
+            Reason::Completed,
+            format!("{version} is rolled out."),
+        )
+        .since(entry.completion_time),
         (Some(version), _) if input.spec.suspend => says(
             false,
-            "Suspended",
+            Reason::Suspended,
             format!(
                 "The rollout of {version} is suspended at {done} of {total}; set spec.suspend to false."
             ),
         ),
         (Some(version), entry) => says(
             true,
-            "RollingOut",
+            Reason::RollingOut,
             format!(
                 "Rolling out {version}: {done} of {total} done{}.",
                 waits(input)
@@ -101,21 +103,21 @@ pub(super) fn progressing(input: &StatusInput, progress: Option<&Progress>) -> C
 }
 
 pub(super) fn failing(input: &StatusInput) -> ConditionDraft {
-    let says = |reason: &str, message: String| draft(names::FAILING, true, reason, message);
+    let says = |reason: DraftReason, message: String| draft(names::FAILING, true, reason, message);
     let apply = input.apply;
     match (
         &apply.blocked,
         &input.load.pending,
         apply.failures.first.first(),
     ) {
-        (Some(blocked), ..) => says(blocked.reason, blocked.message.clone()),
+        (Some(blocked), ..) => says(blocked.reason.into(), blocked.message.clone()),
         (_, Some(Pending::StoreUnavailable(error)), _) if input.load.accepted.is_none() => {
-            says(error.reason(), error.to_string())
+            says(error.reason().into(), error.to_string())
         }
         _ if apply.overdue => {
             let deadline = input.spec.rollout.progress_deadline;
             says(
-                "ProgressDeadlineExceeded",
+                Reason::ProgressDeadlineExceeded.into(),
                 format!(
                     "The rollout has not completed within {deadline}{}.",
                     waits(input)
@@ -123,68 +125,35 @@ pub(super) fn failing(input: &StatusInput) -> ConditionDraft {
             )
         }
         (_, _, Some(first)) if input.tearing_down => says(
-            &first.reason,
+            first.reason.as_str().into(),
             format!(
                 "{}. To leave the objects, set spec.deletionPolicy to Orphan.",
                 apply.failures
             ),
         ),
-        (_, _, Some(first)) => says(&first.reason, apply.failures.to_string()),
-        _ => draft(names::FAILING, false, "AsExpected", ""),
+        (_, _, Some(first)) => says(first.reason.as_str().into(), apply.failures.to_string()),
+        _ => draft(names::FAILING, false, Reason::AsExpected, ""),
     }
 }
 
 pub(super) fn upgradeable(input: &StatusInput) -> ConditionDraft {
-    let overrides = input.spec.overrides.iter().filter(|o| o.unmanaged);
-    let by_override = overrides.map(|o| {
-        (
-            "UnmanagedOverride",
-            format!("an override leaves {} {} unmanaged", o.kind, o.name),
-        )
-    });
-    let by_component = input.apply.components.iter().filter_map(|component| {
-        let blocks = |c: &&relsync_api::Condition| {
-            c.type_ == names::UPGRADEABLE && c.status == ConditionStatus::False
-        };
-        let condition = component.conditions.iter().find(blocks)?;
-        let why = if condition.message.is_empty() {
-            &condition.reason
-        } else {
-            &condition.message
-        };
-        Some((
-            "ComponentNotUpgradeable",
-            format!(
-                "{} is not upgradeable: {}",
-                component.name,
-                relsync_model::truncate(why, 400)
-            ),
-        ))
-    });
-    let blockers: Vec<_> = by_component.chain(by_override).collect();
-    match blockers.first() {
-        None if input.apply.has_unread_components
-            && let Some(observed_status) = input
-                .observed_status
-                .condition(names::UPGRADEABLE)
-                .filter(|it| it.reason == "ComponentNotUpgradeable") =>
-        {
-            draft(
-                names::UPGRADEABLE,
-                false,
-                &observed_status.reason,
-                &observed_status.message,
-            )
+    let components = input
+        .apply
+        .components
+        .iter()
+        .map(|it| (&*it.name, &*it.conditions));
+    let blockers = UpgradeBlocker::all(components, &input.spec.overrides);
+    if let Some(first) = blockers.first() {
+        let list = join_limited(&blockers, 5);
+        let message = format!("Minor and major updates are blocked: {list}");
+        return draft(names::UPGRADEABLE, false, first.reason(), message);
+    }
+    // A component's objection stands until the restarted applier has read that component.
+    let objection = Reason::ComponentNotUpgradeable.to_string();
+    match input.observed_status.condition(names::UPGRADEABLE) {
+        Some(earlier) if input.apply.has_unread_components && earlier.reason == objection => {
+            ConditionDraft::carried_over(names::UPGRADEABLE, earlier)
         }
-        None => draft(names::UPGRADEABLE, true, "AsExpected", ""),
-        Some((reason, _)) => {
-            let list = join_limited(blockers.iter().map(|(_, why)| why), 5);
-            draft(
-                names::UPGRADEABLE,
-                false,
-                reason,
-                format!("Minor and major updates are blocked: {list}"),
-            )
-        }
+        _ => draft(names::UPGRADEABLE, true, Reason::AsExpected, ""),
     }
 }

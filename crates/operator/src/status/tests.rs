@@ -6,7 +6,7 @@ use proptest::{option, prelude::*, sample::select};
 use relsync_api::{
     Candidate, ConditionStatus, HistoryEntry, HistoryState, LoadStep, ObjectNote, conditions::*,
 };
-use relsync_applier::Notes;
+use relsync_applier::{Blocked, Notes};
 use relsync_loader::{Accepted, Request};
 use relsync_model::Rejection;
 use relsync_payload::ContentHash;

@@ -1,20 +1,20 @@
 //! What status says of the channel.
 
 use relsync_api::{ConditionStatus, conditions::RETRIEVED_UPDATES};
+use relsync_model::Reason;
 
 use super::{
     StatusInput,
-    conditions::{ConditionDraft, draft},
+    draft::{ConditionDraft, draft},
 };
 
 pub(super) fn retrieved_updates(input: &StatusInput) -> ConditionDraft {
-    let says = |status: ConditionStatus, reason: &str, message: String| {
+    let says = |status: ConditionStatus, reason: Reason, message: String| {
         draft(RETRIEVED_UPDATES, status, reason, message)
     };
     let Some(channel) = &input.spec.channel else {
-        return says(false.into(), "NoChannel", "No channel is set.".into());
+        return says(false.into(), Reason::NoChannel, "No channel is set.".into());
     };
-    // After a restart, what the last process found stands until this one knows better.
     let observed_status = input
         .observed_status
         .condition(RETRIEVED_UPDATES)
@@ -25,25 +25,22 @@ pub(super) fn retrieved_updates(input: &StatusInput) -> ConditionDraft {
     ) {
         (Some(Ok(())), _) => says(
             true.into(),
-            "Retrieved",
+            Reason::Retrieved,
             format!("Channel {channel} was read."),
         ),
-        (Some(Err(failure)), _) => says(
-            false.into(),
+        (Some(Err(failure)), _) => draft(
+            RETRIEVED_UPDATES,
+            false,
             failure.reason,
             format!(
                 "Cannot get updates from channel {channel}: {}",
                 failure.message
             ),
         ),
-        (None, Some(observed_status)) => says(
-            observed_status.status,
-            &observed_status.reason,
-            observed_status.message.clone(),
-        ),
+        (None, Some(earlier)) => ConditionDraft::carried_over(RETRIEVED_UPDATES, earlier),
         (None, None) => says(
             ConditionStatus::Unknown,
-            "Retrieving",
+            Reason::Retrieving,
             format!("Reading channel {channel}."),
         ),
     }

@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let prometheus = args
         .prometheus_url
         .clone()
-        .map(|url| relsync_operator::PrometheusOptions {
+        .map(|url| relsync_engine::PrometheusOptions {
             url,
             token_file: args.prometheus_token_file.clone(),
             ca_file: args.prometheus_ca_file.clone(),
@@ -101,15 +101,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let pod = ["POD_NAME", "HOSTNAME"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok());
-    let options = relsync_operator::Options {
-        namespace: args.namespace,
-        listen: args.listen,
-        identity: args
-            .leader_elect
-            .then(|| pod.unwrap_or_else(|| "relsync".to_owned())),
-        shard_selector: args.shard_selector,
+    let engine = relsync_engine::Options {
+        namespace: args.namespace.into(),
         require_service_account: args.require_service_account,
-        channels: relsync_operator::ChannelOptions {
+        channels: relsync_engine::ChannelOptions {
             interval: args.channel_interval.get(),
             prometheus,
         },
@@ -122,6 +117,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 .map(|settings| settings.acceptance_policy()),
             ..Default::default()
         }),
+    };
+    let options = relsync_operator::Options {
+        listen: args.listen,
+        identity: args
+            .leader_elect
+            .then(|| pod.unwrap_or_else(|| "relsync".to_owned())),
+        shard_selector: args.shard_selector,
+        engine,
     };
     let config = args.cluster.config().await?;
     match openshift {

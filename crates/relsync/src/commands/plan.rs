@@ -55,12 +55,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
     let (release, management_cluster) = (releases.get(&args.name).await?, releases.cluster());
     let target =
-        relsync_operator::target_of(&release.spec, management_cluster, &args.namespace).await;
+        relsync_engine::target_of(&release.spec, management_cluster, &args.namespace).await;
     let context = LoadContext {
         name: args.name.into(),
         namespace: args.namespace.into(),
         management_cluster: management_cluster.clone(),
-        target: target.map_err(anyhow::Error::msg)?,
+        target: target?,
         options: Arc::new(Options {
             source_limits: args.limits.source(),
             payload_limits: args.limits.payload(),

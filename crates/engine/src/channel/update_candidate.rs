@@ -70,14 +70,14 @@ impl EvaluatedRisk {
         }
     }
 
-    fn remembered(observed_status: &relsync_api::Risk) -> Self {
+    fn remembered(reported: &relsync_api::Risk) -> Self {
         let relsync_api::Risk {
             name,
             message,
             url,
             matching_rules,
             ..
-        } = observed_status.clone();
+        } = reported.clone();
         let rule = |rule: MatchingRule| match rule.promql {
             Some(query) => Rule::PromQl(query),
             None if rule.type_ == "Always" => Rule::Always,
@@ -90,8 +90,8 @@ impl EvaluatedRisk {
             url,
             rules,
         });
-        if observed_status.applies != ConditionStatus::Unknown {
-            evaluated.applies = Ok(observed_status.applies == ConditionStatus::True);
+        if reported.applies != ConditionStatus::Unknown {
+            evaluated.applies = Ok(reported.applies == ConditionStatus::True);
         }
         evaluated
     }
@@ -133,17 +133,17 @@ impl UpdateCandidate {
 }
 
 /// `availableUpdates` and `conditionalUpdates`.
-pub(crate) fn for_status(
+pub(super) fn for_status(
     candidates: &[UpdateCandidate],
 ) -> (Vec<AvailableUpdate>, Vec<ConditionalUpdate>) {
     let recommended = candidates
         .iter()
-        .filter(|update_candidate| update_candidate.is_recommended());
+        .filter(|candidate| candidate.is_recommended());
     let risky = candidates
         .iter()
-        .filter(|update_candidate| !update_candidate.risks.is_empty());
+        .filter(|candidate| !candidate.risks.is_empty());
     (
-        capped(recommended.map(|update_candidate| update_candidate.release.clone())),
+        capped(recommended.map(|candidate| candidate.release.clone())),
         capped(risky.map(UpdateCandidate::conditional)),
     )
 }
@@ -158,26 +158,23 @@ fn capped<T: serde::Serialize>(items: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 /// The reverse of [`for_status`].
-pub(super) fn remembered(observed_status: &ClusterReleaseStatus) -> Vec<UpdateCandidate> {
-    let conditional = observed_status
+pub(super) fn remembered(reported: &ClusterReleaseStatus) -> Vec<UpdateCandidate> {
+    let conditional = reported
         .conditional_updates
         .iter()
         .map(|it| (&it.release, &*it.risks));
-    let available = observed_status
+    let available = reported
         .available_updates
         .iter()
         .map(|release| (release, &[][..]));
-    let update_candidate = |(release, risks): (&AvailableUpdate, &[relsync_api::Risk])| {
+    let candidate = |(release, risks): (&AvailableUpdate, &[relsync_api::Risk])| {
         Some(UpdateCandidate {
             version: parse_version(&release.version).ok()?,
             release: release.clone(),
             risks: risks.iter().map(EvaluatedRisk::remembered).collect(),
         })
     };
-    let mut candidates: Vec<_> = conditional
-        .chain(available)
-        .filter_map(update_candidate)
-        .collect();
+    let mut candidates: Vec<_> = conditional.chain(available).filter_map(candidate).collect();
     candidates.sort_by(|a, b| b.version.cmp(&a.version));
     candidates.dedup_by(|a, b| a.version == b.version);
     candidates

@@ -81,7 +81,7 @@ impl Risks {
         let mut asked: HashMap<String, Answer> = HashMap::new();
         for evaluated in candidates
             .iter_mut()
-            .flat_map(|update_candidate| &mut update_candidate.risks)
+            .flat_map(|candidate| &mut candidate.risks)
         {
             let mut answer = Err("it has no rule of a type that relsync knows".to_owned());
             for rule in &evaluated.risk.rules {

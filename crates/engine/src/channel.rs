@@ -1,21 +1,22 @@
 //! The channel task: reads which updates exist, and asks Prometheus whether their risks apply.
 //!
-//! `update_index` fetches a graph or a list of tags, `risks` evaluates rules, `update_candidate` is one update
-//! with its verdicts, and `channel_input` picks out of all that what the loader needs.
+//! `update_index` fetches a graph or a list of tags, `risks` evaluates rules, `update_candidate` is
+//! one update with its evaluated risks, and `channel_input` selects what the loader needs.
 
 mod channel_input;
 mod risks;
 mod update_candidate;
 mod update_index;
 
-pub(crate) use channel_input::channel_input;
+pub(crate) use channel_input::{auto_update_reach, channel_input};
 pub use risks::PrometheusOptions;
 pub(crate) use risks::Risks;
-pub(crate) use update_candidate::for_status;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus, Registry};
+use relsync_api::{
+    AvailableUpdate, ClusterReleaseSpec, ClusterReleaseStatus, ConditionalUpdate, Registry,
+};
 use relsync_cluster::Backoff;
 use relsync_loader::LoadContext;
 use relsync_payload::parse_version;
@@ -91,23 +92,25 @@ impl ChannelQuery {
 
 /// What is known of the channel.
 #[derive(Clone)]
-pub(crate) struct ChannelState {
-    pub channel_query: ChannelQuery,
+pub struct ChannelState {
+    pub(crate) query: ChannelQuery,
     /// How the last reading ended; none until the first has.
-    pub outcome: Option<Result<(), Failure>>,
+    pub outcome: Option<Result<(), ChannelFailure>>,
     /// The updates from the accepted version, newest first, as last read.
-    pub candidates: Vec<UpdateCandidate>,
-    update_index: Option<Arc<UpdateIndex>>,
+    candidates: Vec<UpdateCandidate>,
+    index: Option<Arc<UpdateIndex>>,
 }
 
 /// Why RetrievedUpdates is False.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Failure {
+pub struct ChannelFailure {
+    /// The condition's reason.
     pub reason: &'static str,
+    /// The cause.
     pub message: String,
 }
 
-impl Failure {
+impl ChannelFailure {
     fn new(reason: &'static str, message: impl ToString) -> Self {
         Self {
             reason,
@@ -117,60 +120,71 @@ impl Failure {
 }
 
 impl ChannelState {
-    /// What the last process knew, which stands until the channel can be read.
-    pub fn remembered(channel_query: ChannelQuery, observed_status: &ClusterReleaseStatus) -> Self {
+    /// `availableUpdates` and `conditionalUpdates`; none if they lead from another version than `accepted`.
+    pub fn updates(
+        &self,
+        accepted: Option<&Version>,
+    ) -> (Vec<AvailableUpdate>, Vec<ConditionalUpdate>) {
+        match accepted.is_none() || self.query.from.as_ref() == accepted {
+            true => update_candidate::for_status(&self.candidates),
+            false => Default::default(),
+        }
+    }
+
+    /// The updates that the previous process reported. They stand until the channel can be read.
+    pub(crate) fn remembered(query: ChannelQuery, reported: &ClusterReleaseStatus) -> Self {
         Self {
-            channel_query,
+            query,
             outcome: None,
-            candidates: update_candidate::remembered(observed_status),
-            update_index: None,
+            candidates: update_candidate::remembered(reported),
+            index: None,
         }
     }
 }
 
-/// The channel task of one ClusterRelease.
+/// The channel task of one release.
 #[derive(Clone)]
 pub(crate) struct Channel {
     pub context: LoadContext,
     pub interval: Duration,
     pub risks: Arc<Risks>,
-    pub channel_queries: watch::Receiver<Option<ChannelQuery>>,
+    pub queries: watch::Receiver<Option<ChannelQuery>>,
     pub state: watch::Sender<Option<Arc<ChannelState>>>,
 }
 
 impl Channel {
-    /// Answers the latest question, for as long as it is not dropped.
+    /// Answers the latest query, for as long as it is not dropped.
     pub async fn run(self) {
-        let mut channel_queries = self.channel_queries.clone();
+        let mut queries = self.queries.clone();
         loop {
-            let Some(channel_query) = channel_queries.borrow_and_update().clone() else {
+            let Some(query) = queries.borrow_and_update().clone() else {
                 return;
             };
             tokio::select! {
-                () = self.follow(&channel_query) => {}
-                _ = channel_queries.changed() => {}
+                () = self.follow(&query) => {}
+                _ = queries.changed() => {}
             }
         }
     }
 
     /// Reads the channel now and then, and evaluates its risks more often than that.
-    async fn follow(&self, channel_query: &ChannelQuery) {
+    async fn follow(&self, query: &ChannelQuery) {
         let retry = Backoff {
             initial: Duration::from_secs(1),
             max: self.interval,
         };
         let mut failures = 0;
         loop {
-            let mut fetch = pin!(update_index::fetch(&self.context, &channel_query.source));
+            let mut fetch = pin!(update_index::fetch(&self.context, &query.source));
             let fetched = match timeout(ANSWER_TIMEOUT, &mut fetch).await {
                 Ok(fetched) => fetched,
-                Err(_) if self.has_answered(channel_query) => fetch.await,
+                Err(_) if self.has_answered(query) => fetch.await,
                 Err(_) => {
-                    let slow = Err(Failure::new(
+                    let slow = Err(ChannelFailure::new(
                         "RemoteFailed",
                         "the upstream has not answered yet",
                     ));
-                    tokio::join!(self.publish(channel_query, &slow), fetch).1
+                    tokio::join!(self.publish(query, &slow), fetch).1
                 }
             };
             let pause = match &fetched {
@@ -186,43 +200,43 @@ impl Channel {
                     retry.after(failures)
                 }
             };
-            self.publish(channel_query, &fetched).await;
+            self.publish(query, &fetched).await;
             let reevaluate = async {
                 loop {
                     tokio::time::sleep(risks::ANSWER_TTL).await;
-                    self.publish(channel_query, &fetched).await;
+                    self.publish(query, &fetched).await;
                 }
             };
             let _: Result<(), _> = timeout_at(Instant::now() + pause, reevaluate).await;
         }
     }
 
-    fn has_answered(&self, channel_query: &ChannelQuery) -> bool {
+    fn has_answered(&self, query: &ChannelQuery) -> bool {
         let state = self.state.borrow();
         state
             .as_ref()
-            .is_some_and(|it| it.channel_query == *channel_query && it.outcome.is_some())
+            .is_some_and(|it| it.query == *query && it.outcome.is_some())
     }
 
     /// After a failure, what was last read from the same source still stands.
     async fn publish(
         &self,
-        channel_query: &ChannelQuery,
-        fetched: &Result<Arc<UpdateIndex>, Failure>,
+        query: &ChannelQuery,
+        fetched: &Result<Arc<UpdateIndex>, ChannelFailure>,
     ) {
         let earlier = self
             .state
             .borrow()
             .clone()
-            .filter(|it| it.channel_query.source == channel_query.source);
-        let update_index = fetched
+            .filter(|it| it.query.source == query.source);
+        let index = fetched
             .clone()
             .ok()
-            .or_else(|| earlier.as_ref()?.update_index.clone());
-        let listed = match (&update_index, &channel_query.from) {
-            (Some(update_index), Some(from)) => update_index.candidates(from),
+            .or_else(|| earlier.as_ref()?.index.clone());
+        let listed = match (&index, &query.from) {
+            (Some(index), Some(from)) => index.candidates(from),
             _ => Ok(earlier
-                .filter(|it| it.channel_query.from == channel_query.from)
+                .filter(|it| it.query.from == query.from)
                 .map(|it| it.candidates.clone())
                 .unwrap_or_default()),
         };
@@ -235,14 +249,14 @@ impl Channel {
         );
         let mut candidates = listed.unwrap_or_default();
         self.risks
-            .evaluate(&mut candidates, channel_query.source.is_remote)
+            .evaluate(&mut candidates, query.source.is_remote)
             .await;
-        let channel_query = channel_query.clone();
+        let query = query.clone();
         self.state.send_replace(Some(Arc::new(ChannelState {
-            channel_query,
+            query,
             outcome,
             candidates,
-            update_index,
+            index,
         })));
     }
 }

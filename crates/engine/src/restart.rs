@@ -11,10 +11,7 @@ const RESTART: Backoff = Backoff {
 };
 
 /// Runs what `start` returns, and starts it again whenever it panics.
-pub(super) async fn restarting<F: Future<Output = ()>>(
-    start: impl Fn() -> F,
-    on_restart: impl Fn(),
-) {
+pub async fn restarting<F: Future<Output = ()>>(start: impl Fn() -> F, on_restart: impl Fn()) {
     let mut panics = 0;
     while AssertUnwindSafe(start()).catch_unwind().await.is_err() {
         panics += 1;

@@ -11,7 +11,7 @@ use relsync_source::{
 };
 use semver::Version;
 
-use super::{Failure, Source, UpdateCandidate, update_candidate::EvaluatedRisk};
+use super::{ChannelFailure, Source, UpdateCandidate, update_candidate::EvaluatedRisk};
 
 const DEADLINE: Duration = Duration::from_mins(1);
 /// Updates share their risks in a graph, and each gets its own copy here.
@@ -26,7 +26,7 @@ pub(super) enum UpdateIndex {
 pub(super) async fn fetch(
     context: &LoadContext,
     source: &Source,
-) -> Result<Arc<UpdateIndex>, Failure> {
+) -> Result<Arc<UpdateIndex>, ChannelFailure> {
     let mut secrets = Secrets::new(&context.management_cluster, &context.namespace);
     let read = async {
         match source.upstream.strip_prefix("oci://") {
@@ -35,7 +35,7 @@ pub(super) async fn fetch(
         }
     };
     let late = |_| {
-        Failure::new(
+        ChannelFailure::new(
             "RemoteFailed",
             format!("the upstream did not answer within {DEADLINE:?}"),
         )
@@ -50,9 +50,9 @@ async fn graph(
     context: &LoadContext,
     source: &Source,
     secrets: &mut Secrets,
-) -> Result<UpdateIndex, Failure> {
+) -> Result<UpdateIndex, ChannelFailure> {
     if source.upstream.is_empty() {
-        return Err(Failure::new("NoUpstream", "set spec.upstream"));
+        return Err(ChannelFailure::new("NoUpstream", "set spec.upstream"));
     }
     let ca = match &source.registry.ca_ref {
         Some(secret) => Some(secrets.value(secret, "ca.crt").await.map_err(invalid)?),
@@ -75,9 +75,9 @@ async fn tags(
     source: &Source,
     repository: &str,
     secrets: &mut Secrets,
-) -> Result<UpdateIndex, Failure> {
+) -> Result<UpdateIndex, ChannelFailure> {
     let range: VersionRange = source.channel.parse().map_err(|cause| {
-        Failure::new(
+        ChannelFailure::new(
             "InvalidChannel",
             format!("with an oci:// upstream, spec.channel selects tags, and {cause}"),
         )
@@ -101,11 +101,11 @@ async fn tags(
     Ok(UpdateIndex::Tags(tags.iter().filter_map(release).collect()))
 }
 
-fn invalid(cause: impl ToString) -> Failure {
-    Failure::new("InvalidUpstream", cause)
+fn invalid(cause: impl ToString) -> ChannelFailure {
+    ChannelFailure::new("InvalidUpstream", cause)
 }
 
-impl From<relsync_source::Error> for Failure {
+impl From<relsync_source::Error> for ChannelFailure {
     fn from(error: relsync_source::Error) -> Self {
         match error.kind() {
             ErrorKind::Invalid => invalid(error),
@@ -117,7 +117,7 @@ impl From<relsync_source::Error> for Failure {
 
 impl UpdateIndex {
     /// The direct updates from `from`, newest first, with their risks not yet evaluated.
-    pub fn candidates(&self, from: &Version) -> Result<Vec<UpdateCandidate>, Failure> {
+    pub fn candidates(&self, from: &Version) -> Result<Vec<UpdateCandidate>, ChannelFailure> {
         match self {
             Self::Tags(images) => {
                 let newer = images
@@ -139,19 +139,19 @@ impl UpdateIndex {
             }
             Self::Graph(graph) => {
                 let updates = graph.updates(from).ok_or_else(|| {
-                    Failure::new(
+                    ChannelFailure::new(
                         "VersionNotFound",
                         format!("{from} is not in it; choose a channel that has this version"),
                     )
                 })?;
                 let risks = updates.iter().flat_map(|update| &update.risks);
                 if risks.map(|risk| size(risk)).sum::<usize>() > MAX_RISK_BYTES {
-                    return Err(Failure::new(
+                    return Err(ChannelFailure::new(
                         "ResponseInvalid",
                         format!("the updates from {from} have too many risks"),
                     ));
                 }
-                Ok(updates.into_iter().map(update_candidate).collect())
+                Ok(updates.into_iter().map(candidate).collect())
             }
         }
     }
@@ -165,7 +165,7 @@ impl UpdateIndex {
     }
 }
 
-fn update_candidate(Update { to, risks }: Update) -> UpdateCandidate {
+fn candidate(Update { to, risks }: Update) -> UpdateCandidate {
     UpdateCandidate {
         version: to.version.clone(),
         release: AvailableUpdate {

@@ -1,0 +1,21 @@
+//! Runs one release, with no ClusterRelease behind it.
+//!
+//! [`Engine::run`] takes a watch channel of [`ReleaseInput`] and publishes a [`ReleaseState`]. It
+//! connects to the release's cluster (`target`), starts the loader, the applier and the channel task
+//! (`workers`), and gives each its part of the spec (`worker_inputs`).
+
+mod channel;
+mod engine;
+mod release;
+mod restart;
+mod state;
+mod target;
+mod worker_inputs;
+mod workers;
+
+pub use channel::{ChannelFailure, ChannelOptions, ChannelState, PrometheusOptions};
+pub use engine::{Engine, Options};
+pub use release::{Event, Observer, Release, ReleaseInput};
+pub use restart::restarting;
+pub use state::{Blocked, Phase, ReleaseState, WorkerStates};
+pub use target::{Connector, TargetError, target_of};

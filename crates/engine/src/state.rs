@@ -1,0 +1,59 @@
+//! What the engine publishes about a release.
+
+use std::sync::Arc;
+
+use relsync_applier::ApplyState;
+use relsync_loader::LoadState;
+use relsync_model::Reason;
+
+use crate::{ChannelState, ReleaseInput};
+
+/// Where a release stands.
+#[derive(Clone)]
+pub struct ReleaseState {
+    /// The input that this state answers.
+    pub input: ReleaseInput,
+    /// What the workers are doing.
+    pub phase: Phase,
+    /// Whether a teardown has deleted every object.
+    pub torn_down: bool,
+}
+
+/// What a release's workers are doing.
+#[derive(Clone)]
+pub enum Phase {
+    /// A worker has yet to answer the input.
+    Pending,
+    /// No worker runs.
+    Blocked(Blocked),
+    /// Both workers have answered the input, and about the same accepted release.
+    Running(Arc<WorkerStates>),
+}
+
+/// What the workers say of themselves.
+pub struct WorkerStates {
+    /// The loader's state.
+    pub load: LoadState,
+    /// The applier's state.
+    pub apply: ApplyState,
+    /// What is known of the spec's channel.
+    pub channel: Option<Arc<ChannelState>>,
+}
+
+/// Why no worker runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocked {
+    /// The reason for the `Failing` condition.
+    pub reason: Reason,
+    /// The cause, and what to do.
+    pub message: String,
+}
+
+impl Blocked {
+    pub(crate) fn new(reason: Reason, message: impl ToString) -> Self {
+        Self {
+            reason,
+            message: message.to_string(),
+        }
+    }
+}

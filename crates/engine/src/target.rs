@@ -1,0 +1,179 @@
+//! The cluster that a release's objects go to, and the account that writes them.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
+use relsync_api::{ClusterReleaseSpec, NameRef, Target};
+use relsync_cluster::{ApiError, Cluster};
+use relsync_loader::Secrets;
+
+/// Opens connections to remote clusters. A test can hand out [`Cluster::from_client`] handles.
+pub trait Connector: Send + Sync {
+    /// A handle on the cluster in `config`.
+    fn connect(&self, config: kube::Config) -> Result<Cluster, ApiError>;
+}
+
+impl Connector for Cluster {
+    fn connect(&self, config: kube::Config) -> Result<Cluster, ApiError> {
+        self.remote(config)
+    }
+}
+
+/// Why a release's kubeconfig cannot be used. It never quotes the kubeconfig.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum TargetError {
+    /// The Secret or its key cannot be read.
+    #[error("{0}")]
+    Secret(String),
+    /// The Secret of this name holds an unusable kubeconfig.
+    #[error("the kubeconfig in Secret {0} {1}")]
+    Kubeconfig(String, KubeconfigError),
+}
+
+/// What is wrong with a kubeconfig.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum KubeconfigError {
+    #[error("is not a valid kubeconfig")]
+    Malformed,
+    #[error(
+        "uses `{0}`, which would run a program or read a file in the operator's Pod; put a token or the …-data fields in its place"
+    )]
+    NotInline(&'static str),
+    #[error("has no usable current-context")]
+    NoContext,
+    #[error("has an unusable certificate, key or proxy")]
+    Credentials,
+}
+
+/// The part of a spec that decides whom the workers talk to. They restart when it changes.
+#[derive(Clone, PartialEq)]
+pub(crate) struct TargetConfig {
+    target: Option<Target>,
+    account: Option<NameRef>,
+}
+
+impl TargetConfig {
+    pub fn of(spec: &ClusterReleaseSpec) -> Self {
+        Self {
+            target: spec.target.clone(),
+            account: spec.service_account_ref.clone(),
+        }
+    }
+
+    /// Whether objects would be written with the credentials of this process.
+    pub fn uses_own_credentials(&self) -> bool {
+        self.target.is_none() && self.account.is_none()
+    }
+}
+
+/// The clusters that releases use. Releases with the same kubeconfig share connections and informers.
+pub(crate) struct Targets {
+    management_cluster: Cluster,
+    namespace: Arc<str>,
+    connector: Arc<dyn Connector>,
+    by_kubeconfig: Mutex<HashMap<Vec<u8>, Weak<Cluster>>>,
+}
+
+/// One release's handle on its cluster.
+pub(crate) struct Connection {
+    pub cluster: Cluster,
+    /// Keeps a remote cluster in [`Targets`].
+    _remote: Option<Arc<Cluster>>,
+}
+
+impl Targets {
+    pub fn new(
+        management_cluster: &Cluster,
+        namespace: &Arc<str>,
+        connector: Arc<dyn Connector>,
+    ) -> Self {
+        Self {
+            management_cluster: management_cluster.clone(),
+            namespace: namespace.clone(),
+            connector,
+            by_kubeconfig: Mutex::default(),
+        }
+    }
+
+    pub async fn connect(
+        &self,
+        config: &TargetConfig,
+        secrets: &mut Secrets,
+    ) -> Result<Connection, TargetError> {
+        let remote = match &config.target {
+            Some(target) => {
+                let secret = &target.kubeconfig_secret_ref;
+                let kubeconfig = secrets.value(secret, "kubeconfig").await;
+                let kubeconfig = kubeconfig.map_err(|it| TargetError::Secret(it.to_string()))?;
+                let remote = self.remote(kubeconfig).await;
+                Some(remote.map_err(|error| TargetError::Kubeconfig(secret.name.clone(), error))?)
+            }
+            None => None,
+        };
+        let cluster = remote.as_deref().unwrap_or(&self.management_cluster);
+        let cluster = match &config.account {
+            Some(account) => cluster.as_service_account(&self.namespace, &account.name),
+            None => cluster.clone(),
+        };
+        Ok(Connection {
+            cluster,
+            _remote: remote,
+        })
+    }
+
+    async fn remote(&self, kubeconfig: Vec<u8>) -> Result<Arc<Cluster>, KubeconfigError> {
+        let config = inline_config(&kubeconfig).await?;
+        let mut known = self.by_kubeconfig.lock();
+        known.retain(|_, cluster| cluster.strong_count() > 0);
+        if let Some(cluster) = known.get(&kubeconfig).and_then(Weak::upgrade) {
+            return Ok(cluster);
+        }
+        let cluster = self.connector.connect(config);
+        let cluster = Arc::new(cluster.map_err(|_| KubeconfigError::Credentials)?);
+        known.insert(kubeconfig, Arc::downgrade(&cluster));
+        Ok(cluster)
+    }
+}
+
+/// The cluster and account that an operator in `namespace` of `management_cluster` would apply `spec` with.
+pub async fn target_of(
+    spec: &ClusterReleaseSpec,
+    management_cluster: &Cluster,
+    namespace: &str,
+) -> Result<Cluster, TargetError> {
+    let (namespace, connector) = (namespace.into(), Arc::new(management_cluster.clone()));
+    let targets = Targets::new(management_cluster, &namespace, connector);
+    let mut secrets = Secrets::new(management_cluster, &namespace);
+    let connection = targets
+        .connect(&TargetConfig::of(spec), &mut secrets)
+        .await?;
+    Ok(connection.cluster)
+}
+
+/// Reads a kubeconfig that must not run a program or read a file in the operator's Pod.
+async fn inline_config(kubeconfig: &[u8]) -> Result<kube::Config, KubeconfigError> {
+    let text = str::from_utf8(kubeconfig).map_err(|_| KubeconfigError::Malformed)?;
+    let parsed = Kubeconfig::from_yaml(text).map_err(|_| KubeconfigError::Malformed)?;
+    let users = (parsed.auth_infos.iter()).filter_map(|named| named.auth_info.as_ref());
+    let clusters = (parsed.clusters.iter()).filter_map(|named| named.cluster.as_ref());
+    let mut outside = users
+        .flat_map(|user| {
+            [
+                ("exec", user.exec.is_some()),
+                ("auth-provider", user.auth_provider.is_some()),
+                ("tokenFile", user.token_file.is_some()),
+                ("client-certificate", user.client_certificate.is_some()),
+                ("client-key", user.client_key.is_some()),
+            ]
+        })
+        .chain(clusters.map(|it| ("certificate-authority", it.certificate_authority.is_some())));
+    if let Some((field, _)) = outside.find(|(_, is_set)| *is_set) {
+        return Err(KubeconfigError::NotInline(field));
+    }
+    let config = kube::Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default()).await;
+    config.map_err(|_| KubeconfigError::NoContext)
+}

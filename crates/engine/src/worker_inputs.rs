@@ -1,0 +1,63 @@
+//! What each worker is asked, as a pure function of the spec and the other workers' states.
+
+use relsync_applier::ApplyState;
+use relsync_loader::{LoadState, Request};
+use relsync_model::ApplyPolicy;
+use relsync_payload::parse_version;
+
+use crate::{
+    ReleaseInput,
+    channel::{self, ChannelQuery, ChannelState},
+};
+
+pub(crate) struct WorkerInputs {
+    pub request: Request,
+    pub policy: ApplyPolicy,
+    pub channel_query: Option<ChannelQuery>,
+}
+
+impl WorkerInputs {
+    pub fn new(
+        input: &ReleaseInput,
+        load: Option<&LoadState>,
+        apply: Option<&ApplyState>,
+        channel: Option<&ChannelState>,
+    ) -> Self {
+        let spec = input.spec.clone().unwrap_or_default();
+        let overdue = apply
+            .filter(|apply| apply.overdue)
+            .and_then(|apply| apply.revision);
+        let channel_query = ChannelQuery::new(&spec, accepted_version(input, load));
+        let history = apply.map_or(&input.reported.history, |apply| &apply.history);
+        let channel_input = channel_query.as_ref().map(|query| {
+            let reach = channel::auto_update_reach(&spec, apply);
+            channel::channel_input(&spec, reach, history, query, channel)
+        });
+        Self {
+            request: Request::new(&spec, overdue)
+                .with_channel(channel_input)
+                .rendered_with(input.rendering.clone()),
+            policy: ApplyPolicy::new(&spec, input.is_deleted),
+            channel_query,
+        }
+    }
+
+    /// Whether both states answer these inputs, and are about the same accepted release.
+    pub fn are_answered_by(&self, load: &LoadState, apply: &ApplyState) -> bool {
+        let accepted = load.accepted.as_ref().map(|accepted| accepted.revision);
+        *load.request == self.request
+            && *apply.policy == self.policy
+            && (apply.revision == accepted || apply.blocked.is_some() || self.policy.teardown)
+    }
+}
+
+/// The version to ask the channel about. Until the loader has read the store, status supplies it.
+pub(crate) fn accepted_version(
+    input: &ReleaseInput,
+    load: Option<&LoadState>,
+) -> Option<semver::Version> {
+    match load.and_then(|load| load.accepted.as_ref()) {
+        Some(accepted) => Some(accepted.version.clone()),
+        None => parse_version(&input.reported.desired.as_ref()?.version).ok(),
+    }
+}
