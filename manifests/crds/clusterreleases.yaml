@@ -678,6 +678,13 @@ spec:
                     description: Its version, as requested or, once known, as in the payload.
                     nullable: true
                     type: string
+                  waitingSettings:
+                    description: |-
+                      Render settings, such as `spec.patches`, whose changes wait with this candidate and are not
+                      applied to the accepted release.
+                    items:
+                      type: string
+                    type: array
                 type: object
               capabilities:
                 description: The accepted release's optional capabilities.
@@ -1083,6 +1090,12 @@ spec:
                 - done
                 - total
                 type: object
+              supersededRequest:
+                description: |-
+                  An opaque mark of the `spec.desiredUpdate` that automatic updates have gone past, so that a
+                  lost store does not lead back to that release.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

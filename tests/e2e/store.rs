@@ -1,5 +1,6 @@
 //! The release store, and what survives a restart.
 
 mod compatibility;
+mod offline;
 mod recovery;
 mod restarts;

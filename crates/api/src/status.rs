@@ -22,6 +22,10 @@ pub struct ClusterReleaseStatus {
     /// The requested release, while it is not accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub candidate: Option<Candidate>,
+    /// An opaque mark of the `spec.desiredUpdate` that automatic updates have gone past, so that a
+    /// lost store does not lead back to that release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub superseded_request: Option<String>,
     /// How far the rollout of the accepted release has come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
@@ -111,6 +115,10 @@ pub struct Candidate {
     /// When the maintenance window opens, if that is all that it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starts_at: Option<Time>,
+    /// Render settings, such as `spec.patches`, whose changes wait with this candidate and are not
+    /// applied to the accepted release.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_settings: Vec<String>,
 }
 
 /// The result of one preflight check.

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures::FutureExt;
 use relsync_api::ClusterReleaseStatus;
 use relsync_applier::{Applier, ApplyState};
-use relsync_loader::{LoadContext, LoadState, Loader, Request};
+use relsync_loader::{LoadContext, LoadState, Loader, Request, StatusHint};
 use relsync_model::ApplyPolicy;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -22,6 +22,7 @@ pub(crate) struct Workers {
     input: watch::Receiver<ReleaseInput>,
     observer: Observer,
     reported: watch::Sender<Arc<ClusterReleaseStatus>>,
+    hints: watch::Sender<StatusHint>,
 
     loader: AbortOnDropHandle<()>,
     requests: watch::Sender<Arc<Request>>,
@@ -54,13 +55,14 @@ impl Workers {
         let requests = watch::Sender::new(Arc::new(first.request));
         let policy = watch::Sender::new(Arc::new(first.policy));
         let channel_queries = watch::Sender::new(first.channel_query);
+        let hints = watch::Sender::new(StatusHint::from(&*input.reported));
         let reported = watch::Sender::new(input.reported);
 
         let observer = release.observer.clone();
         let loader = Loader {
             context: context.clone(),
             requests: requests.subscribe(),
-            reported: reported.subscribe(),
+            hints: hints.subscribe(),
             accepted: watch::Sender::new(None),
             state: watch::Sender::new(None),
             observer: Arc::new(move |event| observer(Event::Load(event))),
@@ -90,6 +92,7 @@ impl Workers {
             input: release.input.clone(),
             observer: observer.clone(),
             reported,
+            hints,
             load_state: loader.state.subscribe(),
             loader: spawn("loader", observer, move || loader.clone().run().map(drop)),
             requests,
@@ -145,6 +148,7 @@ impl Workers {
             send_if_new(&self.policy, asked.policy);
             self.ask_channel(asked.channel_query);
         }
+        self.hints.send_replace(StatusHint::from(&*input.reported));
         self.reported.send_replace(input.reported.clone());
         ReleaseState {
             input,

@@ -38,7 +38,7 @@ use relsync_store::Store;
 use tokio::time::{Instant, timeout_at};
 
 use self::outcome::CheckOutcome;
-use crate::{AcceptancePolicy, KnownRisk, Update, UpdateCheck};
+use crate::{AcceptancePolicy, KnownRisk, Update};
 
 /// Each piece of evidence costs a watch while the candidate waits.
 const MAX_RECHECK_TRIGGERS: usize = 16;
@@ -70,7 +70,7 @@ pub(crate) struct CheckInput<'a> {
     /// The candidate was accepted before and the store lost it, so only DryRun and Ownership apply.
     pub recovering: bool,
     /// Rules to follow in place of the usual ones.
-    pub acceptance_policy: Option<&'a AcceptancePolicy>,
+    pub acceptance_policy: &'a dyn AcceptancePolicy,
     /// A check that has not ended by then could not check.
     pub deadline: Instant,
 }
@@ -110,10 +110,13 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
     let delta = Delta::new(accepted, input.candidate, &input.spec.overrides);
     let mut checks = start(input, &delta);
     let is_risk = |name: &str| input.risks.iter().any(|risk| risk.name == name);
-    if let Some(acceptance_policy) = input.acceptance_policy {
-        checks.retain(|(name, _)| acceptance_policy.kept_checks.contains(name) || is_risk(name));
-        checks.extend(added(input, acceptance_policy));
-    }
+    let runs = |name: &str| {
+        input
+            .acceptance_policy
+            .runs_check(&CheckName::Gate(name.into()))
+    };
+    checks.retain(|(name, _)| runs(name) || is_risk(name));
+    checks.extend(added(input));
     let (names, pending): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
     let mut bounded = Vec::new();
     for check in pending {
@@ -200,10 +203,7 @@ fn start<'a>(
 }
 
 /// The checks that `acceptance_policy` adds, if the candidate is an update.
-fn added<'a>(
-    input: CheckInput<'a>,
-    acceptance_policy: &AcceptancePolicy,
-) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
+fn added<'a>(input: CheckInput<'a>) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
     let Some(accepted) = &input.baseline.accepted else {
         return Vec::new();
     };
@@ -213,10 +213,9 @@ fn added<'a>(
         to: &input.candidate.info.version,
         history: &input.baseline.history,
     };
-    let judge = |check: &UpdateCheck| {
-        check(&update).map_or_else(CheckOutcome::failed, CheckOutcome::passed)
-    };
-    (acceptance_policy.added_checks.iter())
-        .map(|(name, check)| (*name, ready(judge(check)).boxed()))
+    let outcome =
+        |result: Result<_, _>| result.map_or_else(CheckOutcome::failed, CheckOutcome::passed);
+    (input.acceptance_policy.added_checks(&update).into_iter())
+        .map(|(name, result)| (name, ready(outcome(result)).boxed()))
         .collect()
 }

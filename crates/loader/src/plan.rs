@@ -10,9 +10,10 @@ use relsync_source::Reference;
 use relsync_store::StoreError;
 
 use crate::{
-    ChannelInput, LoadContext, Request, Secrets,
-    attempt::{Attempt, Cache, LoadTarget},
+    ChannelInput, LoadContext, Request, RollbackSettings, StatusHint,
+    candidate::{LoadTarget, Origin},
     loader_store::LoaderStore,
+    pipeline::{Attempt, AttemptInput, Cache},
     trust::Trust,
 };
 
@@ -28,6 +29,8 @@ pub struct Plan {
     pub rejection: Option<(LoadStep, String)>,
     /// What would change, refused or not; nothing if the payload does not load.
     pub changes: Vec<Change>,
+    /// Which render settings it would get, if it is a rollback and they have changed since it ran.
+    pub rollback_settings: Option<RollbackSettings>,
 }
 
 /// Why there is no preview.
@@ -52,8 +55,9 @@ pub async fn run(
     image: Reference,
 ) -> Result<Plan, PlanError> {
     let status = release.status.clone().unwrap_or_default();
-    let loader_store = LoaderStore::open(context.store(), None, &status).await?;
-    if loader_store.lost.is_some() {
+    let hint = StatusHint::from(&status);
+    let store = LoaderStore::open(context.store(), None, &hint).await?;
+    if store.state.lost.is_some() {
         return Err(PlanError::NotStored(context.namespace.to_string()));
     }
     let mut spec = release.spec.clone();
@@ -67,35 +71,31 @@ pub async fn run(
             == Some(&image);
     }
     let request = Request::new(&spec, None).with_channel(Some(ChannelInput::from_status(&status)));
-    let accepted = loader_store.accepted.as_deref();
-    let mut secrets = Secrets::new(&context.management_cluster, &context.namespace);
-    let baseline = context.store().baseline(accepted, &status.history).await?;
-    let attempt = Attempt {
+    let (accepted, mut secrets) = (store.accepted.as_deref(), context.secrets());
+    let baseline = store.baseline(&hint).await?;
+    let input = AttemptInput {
         context,
         request: &request,
-        load_target: &LoadTarget {
+        rollback_to: store.state.rollback_to(&image, &baseline.history),
+        target: &LoadTarget {
             image,
             version: None,
-            render_settings: request.render_settings(),
-            recovering: false,
-            automatic: false,
+            render_settings: request.render_settings.clone(),
+            origin: Origin::Requested,
         },
-        trust: &Trust::read(
-            &release.spec.verification,
-            &context.options,
-            accepted,
-            &mut secrets,
-        )
-        .await,
-        accepted,
-        capabilities_in_use: loader_store.capabilities_in_use(),
-        stored: loader_store.record.stored(),
-        baseline: &baseline,
+        trust: &Trust::read(context, &request.verification, accepted, &mut secrets).await,
+        state: &store.state,
         on_step: &|_, _| {},
         observer: &|_| {},
     };
-    let outcome = attempt.run(&mut Cache::default(), &mut secrets).await;
-    if let Some((LoadStep::RetrievePayload, cause)) = outcome.failure {
+    let mut cache = Cache::default();
+    let mut attempt = Attempt::new(input, &mut cache, &mut secrets);
+    if attempt.load().await {
+        attempt.check(&request, &baseline).await;
+    }
+    let (outcome, _) = attempt.finish();
+    let rejection = outcome.failure.map(|(step, error)| (step, error.message));
+    if let Some((LoadStep::RetrievePayload, cause)) = rejection {
         return Err(PlanError::Retrieve(cause));
     }
     let mut changes = Vec::new();
@@ -105,7 +105,8 @@ pub async fn run(
     Ok(Plan {
         accepted: accepted.map(|accepted| accepted.version().to_string()),
         candidate: outcome.candidate,
-        rejection: outcome.failure,
+        rejection,
         changes,
+        rollback_settings: outcome.loaded.and_then(|it| it.rollback_settings),
     })
 }

@@ -9,8 +9,25 @@ use futures::future::join_all;
 use relsync_api::PatchType;
 use relsync_model::RenderSettings;
 use relsync_payload::{ImageMirror, Patch, PatchKind, PatchTarget, Payload, Release, Settings};
+use relsync_store::PackedPayload;
 
-use crate::LoadContext;
+use crate::{LoadContext, LoadError, LoadErrorKind};
+
+/// Parses the files of `payload`.
+pub(crate) async fn parse(
+    context: &LoadContext,
+    payload: PackedPayload,
+) -> Result<Arc<Payload>, LoadError> {
+    let limits = context.options.payload_limits.clone();
+    let work = move || {
+        let (files, hint) = payload.unpack().map_err(|error| error.to_string())?;
+        Payload::parse(files, hint.as_deref(), &limits).map_err(|problems| problems.to_string())
+    };
+    let parsed = context.options.downloads.parse(work).await;
+    parsed
+        .map(Arc::new)
+        .map_err(|cause| LoadErrorKind::Payload.because(cause))
+}
 
 /// The objects of `payload`, which came from `image`, as this cluster is to have them.
 pub(crate) async fn render(
@@ -19,7 +36,7 @@ pub(crate) async fn render(
     image: &str,
     render_settings: &RenderSettings,
     capabilities_in_use: &BTreeSet<String>,
-) -> Result<Arc<Release>, String> {
+) -> Result<Arc<Release>, LoadError> {
     // A kind that cannot be looked up is left to the payload's own CRDs and the built-in table.
     let scope = |(group, version, kind): (String, String, String)| async move {
         let resource = context.target.resolve(&group, &version, &kind).await.ok()?;
@@ -59,7 +76,7 @@ pub(crate) async fn render(
         .downloads
         .parse(work)
         .await
-        .map_err(|problems| problems.to_string())?;
+        .map_err(|problems| LoadErrorKind::Render.because(problems))?;
     for warning in &rendered.warnings {
         tracing::warn!(warning, "while rendering");
     }

@@ -1,52 +1,70 @@
 //! What the loader is asked for.
 
-use std::borrow::Cow;
-
-use relsync_api::ClusterReleaseSpec;
+use relsync_api::{ClusterReleaseSpec, DesiredUpdate, Duration, Registry, Verification};
 use relsync_model::RenderSettings;
 use relsync_payload::{ContentHash, OpenShiftSettings};
 use semver::Version;
 
-use crate::{AutoUpdateTarget, ChannelInput, attempt::LoadTarget};
+use crate::{
+    AutoUpdateTarget, ChannelInput,
+    candidate::{LoadTarget, Origin},
+};
 
-/// The part of a spec that concerns the loader. A change of it cancels the attempt under way.
+/// The fields of a spec that concern the loader. It never sees an edit of any other.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
-    pub(crate) spec: ClusterReleaseSpec,
+    desired_update: Option<DesiredUpdate>,
+    pub(crate) verification: Verification,
+    pub(crate) registry: Registry,
+    pub(crate) load_timeout: Duration,
+    pub(crate) render_settings: RenderSettings,
     /// The revision to roll back from, because its rollout has passed the progress deadline.
-    pub(crate) abandon: Option<u64>,
+    pub(crate) overdue: Option<u64>,
     /// None without a channel.
-    pub(crate) channel_input: Option<ChannelInput>,
-    rendering: Option<OpenShiftSettings>,
+    channel_input: Option<ChannelInput>,
+    pub(crate) is_paused: bool,
+    /// The fields that only the checks read. Editing one repeats the checks, but no download.
+    for_checks: ClusterReleaseSpec,
 }
 
 impl Request {
     /// The request in `spec`. `overdue` is the revision whose rollout has passed its deadline.
     pub fn new(spec: &ClusterReleaseSpec, overdue: Option<u64>) -> Self {
-        let abandon = overdue.filter(|_| spec.rollout.auto_rollback);
-        // These steer the applier alone, and must not interrupt a download.
-        let spec = ClusterReleaseSpec {
-            rollout: Default::default(),
-            drift: Default::default(),
-            suspend: false,
-            deletion_policy: Default::default(),
-            // What these come to is in the guidance.
-            upstream: None,
-            channel: None,
-            auto_update: None,
-            ..spec.clone()
-        };
         Self {
-            spec,
-            abandon,
+            desired_update: spec.desired_update.clone(),
+            verification: spec.verification.clone(),
+            registry: spec.registry.clone(),
+            load_timeout: spec.load_timeout,
+            render_settings: spec.into(),
+            overdue: overdue.filter(|_| spec.rollout.auto_rollback),
             channel_input: None,
-            rendering: None,
+            is_paused: false,
+            for_checks: ClusterReleaseSpec {
+                overrides: spec.overrides.clone(),
+                drift: spec.drift,
+                prune_limit: spec.prune_limit,
+                take_over: spec.take_over.clone(),
+                depends_on: spec.depends_on.clone(),
+                maintenance_windows: spec.maintenance_windows.clone(),
+                service_account_ref: spec.service_account_ref.clone(),
+                target: spec.target.clone(),
+                ..ClusterReleaseSpec::default()
+            },
+        }
+    }
+
+    /// A request to publish the stored release and do nothing else, for when there is no usable spec.
+    pub fn paused() -> Self {
+        Self {
+            is_paused: true,
+            ..Self::new(&ClusterReleaseSpec::default(), None)
         }
     }
 
     /// The same request, with render settings that a spec has no fields for.
-    pub fn rendered_with(self, rendering: Option<OpenShiftSettings>) -> Self {
-        Self { rendering, ..self }
+    pub fn rendered_with(mut self, rendering: Option<OpenShiftSettings>) -> Self {
+        self.render_settings.rendering = rendering;
+        self
     }
 
     /// The same request, with what the channel says of it.
@@ -57,7 +75,16 @@ impl Request {
         }
     }
 
-    /// The guidance, unless it is about another version than the `accepted` one.
+    /// Whether a download for this request also serves `other`.
+    pub(crate) fn loads_the_same_as(&self, other: &Self) -> bool {
+        let with_our_checks = Self {
+            for_checks: self.for_checks.clone(),
+            ..other.clone()
+        };
+        *self == with_our_checks
+    }
+
+    /// What the channel says, unless that is about another version than the `accepted` one.
     pub(crate) fn channel_input(&self, accepted: Option<&Version>) -> Option<&ChannelInput> {
         self.channel_input
             .as_ref()
@@ -72,49 +99,43 @@ impl Request {
         self.channel_input(Some(accepted))?.automatic.as_ref()
     }
 
-    /// The spec that `load_target` is judged by. `force` was for the requested release, and for no later one.
-    pub(crate) fn spec_for(&self, load_target: &LoadTarget) -> Cow<'_, ClusterReleaseSpec> {
-        let mut spec = Cow::Borrowed(&self.spec);
-        if load_target.automatic
-            && let Some(desired) = &mut spec.to_mut().desired_update
-        {
-            desired.force = false;
+    /// The spec that `target` is checked by. `force` is for the requested release, not for automatic updates.
+    pub(crate) fn spec_for(&self, target: &LoadTarget) -> ClusterReleaseSpec {
+        let mut desired_update = self.desired_update.clone();
+        if let Some(desired) = &mut desired_update {
+            desired.force &= target.origin != Origin::Automatic;
         }
-        spec
+        ClusterReleaseSpec {
+            desired_update,
+            ..self.for_checks.clone()
+        }
     }
 
     pub(crate) fn image(&self) -> Option<&str> {
-        self.spec.desired_update.as_ref()?.image.as_deref()
+        self.desired_update.as_ref()?.image.as_deref()
     }
 
     pub(crate) fn version(&self) -> Option<&str> {
-        self.spec.desired_update.as_ref()?.version.as_deref()
+        self.desired_update.as_ref()?.version.as_deref()
     }
 
     pub(crate) fn is_forced(&self) -> bool {
-        self.spec
-            .desired_update
-            .as_ref()
-            .is_some_and(|desired| desired.force)
+        self.desired_update.as_ref().is_some_and(|it| it.force)
     }
 
-    pub(crate) fn render_settings(&self) -> RenderSettings {
-        RenderSettings {
-            rendering: self.rendering.clone(),
-            ..RenderSettings::from(&self.spec)
-        }
-    }
-
-    /// Stays the same for as long as the candidate does, so that a new key is a retry. A new waiver
-    /// is not: whoever waits for its outcome would take the standing refusal for the answer.
-    /// The edits that change it also say "try it again" after an automatic rollback.
+    /// Identifies the requested candidate. A new key leaves it unchanged, and so counts as a retry.
+    /// A new waiver changes it, or `--wait` would take the earlier rejection for the answer.
+    /// An edit that changes it also allows another try after an automatic rollback.
     pub(crate) fn candidate_id(&self) -> ContentHash {
-        hash(&(&self.spec.desired_update, self.render_settings()))
+        hash(&(&self.desired_update, &self.render_settings))
     }
 
-    /// The same for an automatic update, which the spec does not name.
-    pub(crate) fn automatic_id(&self, load_target: &LoadTarget) -> ContentHash {
-        hash(&(&load_target.version, self.render_settings()))
+    /// Identifies the candidate `target`, which the spec does not name if it is an automatic update.
+    pub(crate) fn id_of(&self, target: &LoadTarget) -> ContentHash {
+        match target.origin {
+            Origin::Automatic => hash(&(&target.version, &self.render_settings)),
+            Origin::Requested | Origin::Recovery => self.candidate_id(),
+        }
     }
 
     /// Stays the same for as long as the spec names the same release.
@@ -146,7 +167,7 @@ mod tests {
         let ids = [
             request.candidate_id(),
             request.target_id(),
-            request.render_settings().id(),
+            request.render_settings.id(),
         ];
         assert_eq!(
             ids.map(|id| id.to_string()),
@@ -162,17 +183,44 @@ mod tests {
         let load_target = LoadTarget {
             image: "r.example/a:1".parse().unwrap(),
             version: Some("1.0.0".into()),
-            render_settings: request.render_settings(),
-            recovering: false,
-            automatic: true,
+            render_settings: request.render_settings.clone(),
+            origin: Origin::Automatic,
         };
-        let ids = [
-            request.automatic_id(&load_target),
-            request.render_settings().id(),
-        ];
+        let ids = [request.id_of(&load_target), request.render_settings.id()];
         assert_eq!(
             ids.map(|id| id.to_string()),
             ["fa6ab60c30501dca", "7e0acd05fe3fa930"]
+        );
+    }
+
+    #[test]
+    fn only_what_a_download_depends_on_cancels_it() {
+        let request = |spec| Request::new(&serde_json::from_value(spec).unwrap(), None);
+        let before = request(json!({}));
+        let of_checks = [
+            json!({"overrides": [{"kind": "ConfigMap", "name": "a", "unmanaged": true}]}),
+            json!({"dependsOn": [{"name": "other"}]}),
+            json!({"pruneLimit": {"percent": 1}}),
+        ];
+        for edit in of_checks.map(request) {
+            assert!(
+                edit != before && before.loads_the_same_as(&edit),
+                "{edit:?}"
+            );
+        }
+        let of_the_download = [
+            json!({"desiredUpdate": {"image": "r/a:1"}}),
+            json!({"registry": {"mirrors": [{"source": "a", "mirror": "b"}]}}),
+            json!({"verification": {"insecureSkipVerify": true}}),
+            json!({"profile": "edge"}),
+            json!({"loadTimeout": "1m"}),
+        ];
+        for edit in of_the_download.map(request) {
+            assert!(!before.loads_the_same_as(&edit), "{edit:?}");
+        }
+        assert_eq!(
+            request(json!({"suspend": true, "deletionPolicy": "Delete"})),
+            before
         );
     }
 }

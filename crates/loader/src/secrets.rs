@@ -7,6 +7,8 @@ use relsync_api::SecretKeyRef;
 use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query};
 use relsync_store::STORE_LABEL;
 
+use crate::{LoadError, LoadErrorKind};
+
 /// The Secrets of the operator's namespace, with a note of every one that was read.
 pub struct Secrets {
     management_cluster: Cluster,
@@ -46,6 +48,24 @@ impl Secrets {
             .ok_or_else(|| format!("{secret} does not exist; create it"))?
             .secret_data();
         pick(data, reference.key.as_deref(), usual_key).map_err(|cause| format!("{secret} {cause}"))
+    }
+
+    /// Like [`Self::value`], for a key, a credential or a CA that a load depends on.
+    pub(crate) async fn setting(
+        &mut self,
+        reference: &SecretKeyRef,
+        usual_key: &str,
+    ) -> Result<Vec<u8>, LoadError> {
+        let value = self.value(reference, usual_key).await;
+        value.map_err(|cause| LoadErrorKind::Configuration.because(cause))
+    }
+
+    /// The resourceVersion of each Secret that was read.
+    pub(crate) fn versions(&self) -> Vec<Option<Arc<str>>> {
+        self.read
+            .iter()
+            .map(|(_, version)| version.clone())
+            .collect()
     }
 
     /// Resolves once any Secret that was read has changed, come or gone.

@@ -1,89 +1,68 @@
-//! Whose signature a release needs, by the spec and by the operator's own keys.
+//! Whose signature a release needs.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use relsync_api::Verification;
-use relsync_cluster::{ApiResource, Detail, Query, off_thread};
+use relsync_cluster::{ApiResource, Detail, Query};
 use relsync_model::Signer;
-use relsync_source::{Client, Digest, Image, Policy, VerifiedImage};
+use relsync_source::{Digest, Policy};
 use relsync_store::AcceptedRelease;
 
-use crate::{LoadContext, Options, Secrets, SignerTrust};
+use crate::{
+    LoadContext, LoadError, LoadErrorKind, ResolvedImage, Secrets, TrustInput, VerifiedPayload,
+};
 
 /// Marks a ConfigMap of OpenPGP signatures, as `oc adm release mirror` writes them.
 const SIGNATURES_LABEL: &str = "release.openshift.io/verification-signatures";
 
+/// How the accepted release stands with today's trust policy. It keeps running in any case.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SignerTrust {
+    /// These signers are still trusted.
+    Trusted(String),
+    /// It would not be accepted today, for this reason.
+    Untrusted(String),
+    /// Its signature was never looked at, and the policy asks for none.
+    NotVerified,
+    /// The policy cannot be read, for this reason.
+    Unknown(String),
+}
+
 /// The policies that a release must satisfy, all of them. With none, nothing is verified.
+#[derive(Clone, Default)]
 pub(crate) struct Trust(Vec<Policy>);
 
 impl Trust {
     /// Reads the policies. If any part is unreadable, nothing may be accepted.
     pub async fn read(
-        spec: &Verification,
-        options: &Options,
+        context: &LoadContext,
+        verification: &Verification,
         accepted: Option<&AcceptedRelease>,
         secrets: &mut Secrets,
-    ) -> Result<Self, String> {
-        if let Some(acceptance_policy) = &options.acceptance_policy {
-            // With no release to name the signers, the one that is loaded is trusted as given.
-            let policies =
-                accepted.map(|accepted| (acceptance_policy.policies)(accepted.release(), spec));
-            return Ok(Self(policies.transpose()?.unwrap_or_default()));
-        }
-        let mut policies = Vec::new();
-        if let Some(dir) = options.trusted_keys.clone() {
-            let policy = off_thread(move || Policy::from_dir(&dir)).await;
-            policies
-                .push(policy.map_err(|error| format!("the operator's --trusted-keys: {error}"))?);
-        }
-        if !spec.insecure_skip_verify {
-            let own = own_policy(spec, secrets).await?;
-            match (own.is_empty(), policies.is_empty()) {
-                (true, true) => {
-                    return Err(
-                        "no signer is trusted; add a public key to spec.verification.keys".into(),
-                    );
-                }
-                (true, false) => {}
-                (false, _) => policies.push(own),
-            }
-        }
-        for policy in &mut policies {
-            for store in &spec.signature_stores {
-                policy
-                    .add_store(&store.url)
-                    .map_err(|error| error.to_string())?;
-            }
-        }
-        Ok(Self(policies))
+    ) -> Result<Self, LoadError> {
+        let input = TrustInput {
+            verification,
+            trusted_keys: context.options.trusted_keys.as_deref(),
+            accepted: accepted.map(|accepted| &**accepted.release()),
+            secrets,
+        };
+        let policies = context.options.acceptance_policy.signature_policies(input);
+        Ok(Self(policies.await?))
     }
 
     pub async fn verify(
         &self,
-        client: &Client,
-        image: Image,
+        image: &dyn ResolvedImage,
         context: &LoadContext,
-    ) -> Result<(VerifiedImage, Vec<Signer>), String> {
-        let mut signatures = Vec::new();
-        if self.0.iter().any(Policy::has_openpgp_keys) {
-            signatures = config_map_signatures(context, image.digest()).await?;
-        }
-        let (mut verified, mut signers) = (None, Vec::new());
-        for policy in &self.0 {
-            let mut policy = policy.clone();
-            for signature in &signatures {
-                policy.add_signature(image.digest(), signature.clone());
+    ) -> Result<Box<dyn VerifiedPayload>, LoadError> {
+        let mut policies = self.0.clone();
+        if policies.iter().any(Policy::has_openpgp_keys) {
+            for signature in config_map_signatures(context, image.digest()).await? {
+                for policy in &mut policies {
+                    policy.add_signature(image.digest(), signature.clone());
+                }
             }
-            let result = client.verify(&image, &policy).await;
-            let by_policy = verified.insert(result.map_err(|error| error.to_string())?);
-            signers.extend(by_policy.signer().map(|signer| Signer {
-                name: signer.name.clone(),
-                identity: signer.identity.clone(),
-            }));
         }
-        Ok((
-            verified.unwrap_or_else(|| VerifiedImage::trusted_as_given(image)),
-            signers,
-        ))
+        image.verify(&policies).await
     }
 
     /// Whether signatures by `signers`, found earlier, still suffice.
@@ -97,7 +76,8 @@ impl Trust {
             .all(|policy| signers.iter().any(|signer| policy.trusts(&known(signer))))
     }
 
-    /// A keyless signer keeps its identity when its root is replaced, so earlier findings hold only under the same of these.
+    /// The trusted roots. A keyless signer keeps its identity when a root is replaced, so a cached
+    /// verification holds only under the same roots.
     pub fn roots(&self) -> Vec<Digest> {
         self.0.iter().flat_map(Policy::trusted_roots).collect()
     }
@@ -121,15 +101,11 @@ impl Trust {
 async fn config_map_signatures(
     context: &LoadContext,
     digest: Digest,
-) -> Result<Vec<Vec<u8>>, String> {
+) -> Result<Vec<Vec<u8>>, LoadError> {
     let config_maps = ApiResource::new("v1", "ConfigMap", "configmaps", true);
-    let acceptance_policy = context.options.acceptance_policy.as_ref();
+    let namespace = context.options.acceptance_policy.signature_namespace();
     let query = Query::all(config_maps, Detail::Whole)
-        .in_namespace(
-            acceptance_policy.map_or(&context.namespace, |acceptance_policy| {
-                acceptance_policy.signature_namespace
-            }),
-        )
+        .in_namespace(namespace.unwrap_or(&context.namespace))
         .labelled(SIGNATURES_LABEL);
     let prefix = format!("sha256-{}", digest.hex());
     let mut signatures = Vec::new();
@@ -140,34 +116,15 @@ async fn config_map_signatures(
         signatures
             .extend(ours.filter_map(|(_, value)| BASE64_STANDARD.decode(value.as_str()?).ok()));
     });
-    listed
-        .await
-        .map_err(|error| format!("cannot list the ConfigMaps that hold signatures: {error}"))?;
+    listed.await.map_err(|error| {
+        LoadErrorKind::Configuration.because(format!(
+            "cannot list the ConfigMaps that hold signatures: {error}"
+        ))
+    })?;
     Ok(signatures)
 }
 
 pub(crate) fn names(signers: &[Signer]) -> String {
     let names: Vec<_> = signers.iter().map(|signer| signer.name.as_str()).collect();
     names.join(" and ")
-}
-
-async fn own_policy(spec: &Verification, secrets: &mut Secrets) -> Result<Policy, String> {
-    let mut policy = Policy::default();
-    for key in &spec.keys {
-        let content = match &key.secret_ref {
-            Some(reference) => secrets.value(reference, "cosign.pub").await?,
-            None => key.key.clone().unwrap_or_default().into_bytes(),
-        };
-        policy
-            .add_key(&key.name, content)
-            .map_err(|error| error.to_string())?;
-    }
-    for identity in &spec.keyless {
-        let root = secrets
-            .value(&identity.trusted_root_ref, "trusted_root.json")
-            .await?;
-        let added = policy.add_keyless(&identity.issuer, &identity.subject, root);
-        added.map_err(|error| error.to_string())?;
-    }
-    Ok(policy)
 }

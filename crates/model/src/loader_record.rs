@@ -1,12 +1,14 @@
 //! The loader's record. These types are the stored format.
 
+use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc};
+
 use relsync_api::{Candidate, HistoryEntry, LoadStep, Time};
 use relsync_payload::ContentHash;
 use serde::{Deserialize, Serialize};
 
 use crate::RenderSettings;
 
-/// How many abandoned rollouts stay stored, to repair what they wrote until a later one gets there.
+/// How many unfinished rollouts stay stored. Their objects are repaired until a later rollout reaches them.
 const MAX_PARTIAL: usize = 3;
 
 /// What the loader remembers.
@@ -17,18 +19,21 @@ pub struct LoaderRecord {
     pub releases: Vec<StoredRelease>,
     /// The digest that the requested tag is pinned to.
     pub pin: Option<Pin>,
-    /// Why the candidate was last refused.
+    /// Why the candidate was last rejected.
     #[serde(rename = "refusal")]
     pub rejection: Option<Rejection>,
+    /// The candidate that has passed its checks and waits for a maintenance window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_wait: Option<WindowWait>,
     /// The request that was rolled back automatically.
     pub rolled_back: Option<RolledBack>,
-    /// The revision whose [`AcceptanceInfo::supersedes_request`] has lapsed, because the spec has caught up with it.
+    /// The revision whose [`AcceptanceInfo::supersedes_request`] no longer holds, because the spec has named another release since.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "caughtUp")]
     pub supersession_ended: Option<u64>,
 }
 
-/// A tag, and what it stood for.
+/// A tag, and the digest that it was resolved to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pin {
     /// The image as requested.
@@ -41,7 +46,7 @@ pub struct Pin {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rejection {
-    /// Identifies the request that was refused.
+    /// Identifies the request that was rejected.
     pub request: ContentHash,
     /// The step that failed.
     pub step: LoadStep,
@@ -49,11 +54,22 @@ pub struct Rejection {
     pub message: String,
     /// What is known of the candidate.
     pub candidate: Candidate,
-    /// When this request was first refused.
+    /// When this request was first rejected.
     #[serde(rename = "refusedSince")]
     pub rejected_since: Time,
     /// Since when one request or another has not been accepted.
     pub unaccepted_since: Time,
+}
+
+/// A candidate that waits for a maintenance window.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WindowWait {
+    /// Identifies the request that waits.
+    pub request: ContentHash,
+    /// The candidate, with the time at which the window opens.
+    pub candidate: Candidate,
+    /// The candidate is an automatic update, so the spec's own request is satisfied.
+    pub automatic: bool,
 }
 
 /// A request that is not tried again, because its rollout passed the deadline.
@@ -65,7 +81,7 @@ pub struct RolledBack {
     pub version: String,
 }
 
-/// On what grounds a release is accepted.
+/// Which payload was accepted, with which settings, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AcceptanceInfo {
@@ -77,13 +93,37 @@ pub struct AcceptanceInfo {
     pub signers: Vec<Signer>,
     /// What was waived or forced.
     pub accepted_risks: Option<String>,
-    /// The settings that shaped its objects.
+    /// The settings that its objects were rendered with.
     #[serde(rename = "shaping")]
     pub render_settings: RenderSettings,
-    /// Identifies a request that automatic updates have gone past, and that so counts as met.
+    /// Identifies a request that automatic updates have gone past, and that therefore counts as satisfied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "overtakes")]
     pub supersedes_request: Option<ContentHash>,
+    /// Set if this is a rollback that could not use the requested render settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings_fallback: Option<SettingsFallback>,
+}
+
+impl AcceptanceInfo {
+    /// Why this acceptance stands in for one with the `requested` settings, if it does.
+    pub fn fallback_for(&self, requested: &RenderSettings) -> Option<&SettingsFallback> {
+        (self.settings_fallback.as_ref()).filter(|it| it.requested == requested.id())
+    }
+
+    /// Whether a request for this payload with the `requested` settings needs no new acceptance.
+    pub fn satisfies(&self, requested: &RenderSettings) -> bool {
+        self.render_settings == *requested || self.fallback_for(requested).is_some()
+    }
+}
+
+/// Why a rollback kept the render settings that the earlier release had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SettingsFallback {
+    /// Identifies the settings that were requested.
+    pub requested: ContentHash,
+    /// Why they could not be used.
+    pub cause: String,
 }
 
 /// Someone whose signature of a release was found good.
@@ -105,6 +145,35 @@ pub struct StoredRelease {
     pub info: AcceptanceInfo,
     /// Its rendered objects.
     pub objects: BlobRef,
+    /// The format number that a reader of its objects must know. None is format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<NonZeroU32>,
+    /// Its verified payload. Stores from before payloads were kept have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<PayloadRef>,
+    /// Its enabled capabilities, which must stay enabled even if its objects are lost.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub capabilities: BTreeSet<String>,
+}
+
+/// Where a compressed payload is.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PayloadRef {
+    /// In the record, as base64, so that a small release needs no further Secret.
+    Inline(Arc<str>),
+    /// In chunks of its own.
+    Chunks(BlobRef),
+}
+
+/// Leaves out the content, which may include Secrets.
+impl std::fmt::Debug for PayloadRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Inline(text) => write!(f, "Inline({} bytes)", text.len()),
+            Self::Chunks(blob) => blob.fmt(f),
+        }
+    }
 }
 
 /// Names the chunks of one blob.
@@ -125,11 +194,6 @@ impl LoaderRecord {
     /// The stored releases, newest first.
     pub fn stored(&self) -> &[StoredRelease] {
         &self.releases
-    }
-
-    /// The blobs that the record points at.
-    pub fn blobs(&self) -> Vec<BlobRef> {
-        self.releases.iter().map(|it| it.objects.clone()).collect()
     }
 
     /// Keeps the rollouts since the last completed one, that one, and the payload that completed before it.

@@ -24,6 +24,31 @@ impl RenderSettings {
     pub fn id(&self) -> ContentHash {
         ContentHash::of(&serde_json::to_vec(self).unwrap_or_default())
     }
+
+    /// The names of the settings that differ from `other`'s, such as `spec.patches`.
+    pub fn changed_from(&self, other: &Self) -> Vec<String> {
+        let Self {
+            default_namespace,
+            profile,
+            capabilities,
+            patches,
+            image_mirrors,
+            rendering,
+        } = self;
+        let settings = [
+            (
+                "spec.defaultNamespace",
+                *default_namespace != other.default_namespace,
+            ),
+            ("spec.profile", *profile != other.profile),
+            ("spec.capabilities", *capabilities != other.capabilities),
+            ("spec.patches", *patches != other.patches),
+            ("spec.imageMirrors", *image_mirrors != other.image_mirrors),
+            ("the cluster's feature gates", *rendering != other.rendering),
+        ];
+        let changed = settings.into_iter().filter(|(_, differs)| *differs);
+        changed.map(|(name, _)| name.to_owned()).collect()
+    }
 }
 
 impl From<&ClusterReleaseSpec> for RenderSettings {

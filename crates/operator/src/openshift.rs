@@ -44,8 +44,10 @@ pub struct Settings {
 
 impl Settings {
     /// CVO's rules of acceptance, for the loader's options.
-    pub fn acceptance_policy(&self) -> AcceptancePolicy {
-        rules::acceptance_policy(self.release_image.clone())
+    pub fn acceptance_policy(&self) -> Arc<dyn AcceptancePolicy> {
+        Arc::new(rules::OpenShiftPolicy {
+            starting_image: self.release_image.clone(),
+        })
     }
 }
 

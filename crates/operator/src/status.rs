@@ -82,6 +82,10 @@ pub(crate) fn derive(
             Some(Pending::StoreUnavailable(_)) | None => None,
         }
         .filter(|candidate| candidate.image.is_some() || candidate.version.is_some()),
+        superseded_request: match &load.accepted {
+            Some(accepted) => accepted.superseded_request.map(|id| id.to_string()),
+            None => input.observed_status.superseded_request.clone(),
+        },
         progress,
         failures: apply.failures.first.clone(),
         drift: apply

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Store, StoreError,
-    format::{PART_LABEL, STORE_LABEL},
+    format::{FIRST_FORMAT, PART_LABEL, STORE_LABEL},
 };
 
 /// A Secret holds 1 MiB. Staying well below also keeps each request small.
@@ -62,9 +62,9 @@ impl Store {
         };
         for (index, chunk) in chunks.enumerate() {
             let address = self.chunk_address(part, &blob, index);
-            let mut secret = self.secret(&address, part, "chunk", chunk);
+            let mut secret = self.secret(&address, part, FIRST_FORMAT, "chunk", chunk);
             secret["immutable"] = true.into();
-            // A full quota refuses a create before the server looks for a namesake.
+            // A full quota refuses a create before the server sees that the name is taken.
             let rejection = match self.cluster.create(&address, &secret).await {
                 Ok(_) => continue,
                 Err(error) if error.is_transient() && error.code() != Some(409) => {
@@ -72,7 +72,7 @@ impl Store {
                 }
                 Err(error) => error,
             };
-            // It is left from an earlier acceptance, or it is the damaged chunk that we came to mend.
+            // The chunk may exist from an earlier acceptance. If its content differs, it is damaged.
             match self.cluster.get(&address).await? {
                 Some(live)
                     if live
@@ -115,14 +115,26 @@ impl Store {
         Ok(packed)
     }
 
-    /// Deletes the chunks of `part` that are not `kept`. What it misses, the next sweep gets.
-    pub(crate) async fn sweep(&self, part: &str, kept: &[BlobRef]) {
-        let kept: Vec<_> = (kept.iter())
-            .flat_map(|blob| {
-                (0..blob.chunks).map(|index| self.chunk_address(part, blob, index).name)
-            })
+    /// The addresses of the chunks of `blob`.
+    pub(crate) fn chunk_addresses(
+        &self,
+        part: &str,
+        blob: &BlobRef,
+    ) -> impl Iterator<Item = ObjectRef> {
+        (0..blob.chunks).map(move |index| self.chunk_address(part, blob, index))
+    }
+
+    /// Deletes the chunks of `parts` that are not `kept`. After an error, the next sweep deletes them.
+    pub(crate) async fn sweep(&self, parts: &[&str], kept: &[(&str, &BlobRef)]) {
+        let kept: Vec<_> = kept
+            .iter()
+            .flat_map(|(part, blob)| self.chunk_addresses(part, blob).map(|it| it.name))
             .collect();
-        let selector = format!("{STORE_LABEL}={},{PART_LABEL}={part}", self.release);
+        let selector = format!(
+            "{STORE_LABEL}={},{PART_LABEL} in ({})",
+            self.release,
+            parts.join(",")
+        );
         if let Err(error) = self
             .delete_where(&selector, |name| !kept.contains(&name.into()))
             .await

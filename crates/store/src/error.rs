@@ -2,7 +2,7 @@
 
 use relsync_cluster::ApiError;
 
-use crate::format::{FORMAT, STORE_LABEL};
+use crate::format::STORE_LABEL;
 
 /// Why the store cannot be used.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -17,13 +17,15 @@ pub enum StoreError {
     },
     /// A later relsync wrote it.
     #[error(
-        "Secret {secret} has store format {found}, and this relsync reads up to {FORMAT}; run the newer relsync again"
+        "Secret {secret} has store format {found}, and this relsync reads up to {newest}; run the newer relsync again"
     )]
     NewerFormat {
         /// The Secret's name.
         secret: String,
         /// Its format.
         found: u32,
+        /// The newest format of that record that this relsync reads.
+        newest: u32,
     },
     /// Status shows a later revision than the record has, as after restoring an old backup.
     #[error(
@@ -44,6 +46,11 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Whether the API server turned a write down for good, as a quota does, so that nothing changed.
+    pub fn is_denied(&self) -> bool {
+        matches!(self, Self::Api(error) if !error.is_transient())
+    }
+
     /// The reason that status gives while this error holds a worker up.
     pub fn reason(&self) -> &'static str {
         match self {

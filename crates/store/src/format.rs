@@ -1,6 +1,60 @@
-//! The fixed names and the number of the stored format.
+//! The fixed names and the format numbers of the store.
+
+use relsync_model::{ApplierRecord, LoaderRecord};
 
 /// The label, on every Secret of the store, whose value is the release's name.
 pub const STORE_LABEL: &str = "relsync.dev/store";
 pub(crate) const PART_LABEL: &str = "relsync.dev/store-part";
-pub(crate) const FORMAT: u32 = 1;
+/// The format that every version of relsync reads.
+pub(crate) const FIRST_FORMAT: u32 = 1;
+
+/// The content of a record, which has a format number of its own.
+///
+/// relsync can update and roll back itself, so a record keeps the lowest number under which an
+/// earlier version reads it correctly. A field that an earlier version may ignore raises nothing.
+pub trait Versioned {
+    /// The highest number that this version reads.
+    const NEWEST_FORMAT: u32;
+
+    /// The number to write this content with.
+    fn format(&self) -> u32 {
+        FIRST_FORMAT
+    }
+}
+
+impl Versioned for LoaderRecord {
+    const NEWEST_FORMAT: u32 = 1;
+
+    /// Only the accepted release counts, so a rollback from a newer format lowers the number again.
+    fn format(&self) -> u32 {
+        let format = self.accepted().and_then(|accepted| accepted.format);
+        format.map_or(FIRST_FORMAT, u32::from)
+    }
+}
+
+impl Versioned for ApplierRecord {
+    const NEWEST_FORMAT: u32 = 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_loaders_record_has_the_format_of_the_accepted_release_alone() {
+        let release = |format: Option<u32>| {
+            let info = json!({"revision": 1, "image": "a", "signers": [], "shaping": {}});
+            json!({"version": "1.0.0", "verdict": info, "objects": {"sha256": "", "chunks": 1}, "format": format})
+        };
+        let format = |formats: [Option<u32>; 2]| {
+            let record = json!({"releases": formats.map(release)});
+            serde_json::from_value::<LoaderRecord>(record)
+                .unwrap()
+                .format()
+        };
+        assert_eq!(format([Some(2), None]), 2);
+        assert_eq!(format([None, Some(2)]), 1);
+    }
+}

@@ -10,12 +10,15 @@ mod error;
 mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
+mod payload;
 mod record;
 mod releases;
 mod secrets;
+mod stored_objects;
 
 pub use error::StoreError;
-pub use format::STORE_LABEL;
+pub use format::{STORE_LABEL, Versioned};
+pub use payload::{PackedPayload, PayloadInput};
 pub use record::Record;
-pub use releases::AcceptedRelease;
+pub use releases::{AcceptedRelease, NewRelease};
 pub use secrets::Store;

@@ -8,7 +8,10 @@ use relsync_model::{ApplierRecord, BlobRef, LoaderRecord};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::{Store, StoreError, blob, format::FORMAT};
+use crate::{
+    Store, StoreError, blob,
+    format::{FIRST_FORMAT, Versioned},
+};
 
 impl Store {
     /// The loader's record.
@@ -26,6 +29,9 @@ impl Store {
         #[derive(Deserialize)]
         struct Head {
             history: Vec<HistoryEntry>,
+        }
+        impl Versioned for Head {
+            const NEWEST_FORMAT: u32 = ApplierRecord::NEWEST_FORMAT;
         }
         Ok(self
             .record::<Head>("applier")
@@ -56,7 +62,7 @@ pub struct Record<T> {
     content: PhantomData<fn() -> T>,
 }
 
-impl<T: Send + 'static> Record<T> {
+impl<T: Versioned + Send + 'static> Record<T> {
     fn chunk_part(&self) -> String {
         format!("{}-chunk", self.part)
     }
@@ -81,8 +87,14 @@ impl<T: Send + 'static> Record<T> {
             .get("format")
             .and_then(|text| str::from_utf8(text).ok()?.parse().ok());
         match format {
-            Some(FORMAT) => {}
-            Some(found) if found > FORMAT => return Err(StoreError::NewerFormat { secret, found }),
+            Some(found) if found > T::NEWEST_FORMAT => {
+                return Err(StoreError::NewerFormat {
+                    secret,
+                    found,
+                    newest: T::NEWEST_FORMAT,
+                });
+            }
+            Some(FIRST_FORMAT..) => {}
             _ => return Err(corrupt("it names no format")),
         }
         self.chunked = !data.contains_key("record");
@@ -107,6 +119,7 @@ impl<T: Send + 'static> Record<T> {
     where
         T: Serialize,
     {
+        let format = content.format();
         let packed = off_thread(move || blob::pack(&content)).await;
         let (store, address) = (&self.store, self.store.address(self.part));
         let blob = match packed.len() > blob::CHUNK_BYTES {
@@ -117,10 +130,11 @@ impl<T: Send + 'static> Record<T> {
             Some(blob) => store.secret(
                 &address,
                 self.part,
+                format,
                 "chunks",
                 json!(blob).to_string().as_bytes(),
             ),
-            None => store.secret(&address, self.part, "record", &packed),
+            None => store.secret(&address, self.part, format, "record", &packed),
         };
         let written = match &self.resource_version {
             Some(version) => {
@@ -135,7 +149,9 @@ impl<T: Send + 'static> Record<T> {
         })?;
         self.resource_version = Some(written.meta.resource_version);
         if std::mem::replace(&mut self.chunked, blob.is_some()) {
-            self.store.sweep(&self.chunk_part(), blob.as_slice()).await;
+            let part = self.chunk_part();
+            let kept: Vec<_> = blob.iter().map(|blob| (&*part, blob)).collect();
+            self.store.sweep(&[&part], &kept).await;
         }
         Ok(())
     }

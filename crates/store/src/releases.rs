@@ -1,13 +1,18 @@
 //! Stored releases, and the only way to an [`AcceptedRelease`].
 
-use std::sync::Arc;
+use std::{num::NonZeroU32, sync::Arc};
 
 use relsync_api::HistoryEntry;
 use relsync_cluster::off_thread;
-use relsync_model::{AcceptanceInfo, LoaderRecord, StoredRelease};
+use relsync_model::{AcceptanceInfo, BlobRef, LoaderRecord, PayloadRef, StoredRelease};
 use relsync_payload::Release;
 
-use crate::{Record, Store, StoreError, blob};
+use crate::{
+    PayloadInput, Record, Store, StoreError,
+    format::{FIRST_FORMAT, Versioned},
+    payload::PAYLOAD_PART,
+    stored_objects,
+};
 
 const RELEASE_PART: &str = "release";
 
@@ -30,6 +35,11 @@ impl AcceptedRelease {
         &self.acceptance.info
     }
 
+    /// Where the store had its payload when it was accepted or read.
+    pub fn payload(&self) -> Option<&PayloadRef> {
+        self.acceptance.payload.as_ref()
+    }
+
     /// Its objects.
     pub fn release(&self) -> &Arc<Release> {
         &self.release
@@ -44,9 +54,17 @@ impl AcceptedRelease {
 impl Store {
     /// The objects of a stored release.
     pub async fn objects(&self, acceptance: &StoredRelease) -> Result<Arc<Release>, StoreError> {
-        let packed = self.read_blob(RELEASE_PART, &acceptance.objects).await?;
         let secret = self.address(RELEASE_PART).name.to_string();
-        off_thread(move || blob::unpack(&packed))
+        let newest = LoaderRecord::NEWEST_FORMAT;
+        if let Some(found) = acceptance.format.map(u32::from).filter(|it| *it > newest) {
+            return Err(StoreError::NewerFormat {
+                secret,
+                found,
+                newest,
+            });
+        }
+        let packed = self.read_blob(RELEASE_PART, &acceptance.objects).await?;
+        off_thread(move || stored_objects::unpack(&packed).map(Arc::new))
             .await
             .map_err(|cause| StoreError::Corrupt { secret, cause })
     }
@@ -67,47 +85,89 @@ impl Store {
     }
 }
 
+/// A release to accept.
+#[derive(Clone, Debug)]
+pub struct NewRelease {
+    /// Its rendered objects.
+    pub release: Arc<Release>,
+    /// Its payload, unless it comes from a store that has none.
+    pub payload: Option<PayloadInput>,
+    /// Why it is accepted.
+    pub info: AcceptanceInfo,
+}
+
+impl Store {
+    /// Deletes the chunks of objects and payloads that `record` does not point at.
+    async fn sweep_releases(&self, record: &LoaderRecord) {
+        let blobs: Vec<_> = record.stored().iter().flat_map(blobs).collect();
+        self.sweep(&[RELEASE_PART, PAYLOAD_PART], &blobs).await;
+    }
+
+    async fn write_release(&self, new: NewRelease) -> Result<StoredRelease, StoreError> {
+        let release = new.release.clone();
+        let packed = off_thread(move || stored_objects::pack(&release)).await;
+        let objects = self.write_blob(RELEASE_PART, &packed).await?;
+        let payload = match new.payload {
+            Some(PayloadInput::New(payload)) => Some(self.write_payload(&payload).await?),
+            Some(PayloadInput::Stored(stored)) => Some(stored),
+            None => None,
+        };
+        let info = &new.release.info;
+        Ok(StoredRelease {
+            version: info.version.clone(),
+            info: new.info,
+            objects,
+            format: NonZeroU32::new(stored_objects::format_of(&new.release))
+                .filter(|format| format.get() > FIRST_FORMAT),
+            payload,
+            capabilities: info.capabilities.enabled.clone(),
+        })
+    }
+}
+
+/// The blobs of `stored`, each with its part label.
+fn blobs(stored: &StoredRelease) -> impl Iterator<Item = (&'static str, &BlobRef)> {
+    let payload = match &stored.payload {
+        Some(PayloadRef::Chunks(blob)) => Some((PAYLOAD_PART, blob)),
+        Some(PayloadRef::Inline(_)) | None => None,
+    };
+    [(RELEASE_PART, &stored.objects)].into_iter().chain(payload)
+}
+
 impl Record<LoaderRecord> {
-    /// Stores `release` and makes it the accepted one in `record`. The write of the record is the
-    /// moment of acceptance; after an error, only reading it again tells whether that happened.
+    /// Stores `new`, and writes `record` with `new` as the accepted release. Returns the record as written.
+    ///
+    /// That write is the moment of acceptance. After an error that is not [`StoreError::is_denied`],
+    /// only reading the record again tells whether it happened.
     pub async fn accept(
         &mut self,
-        record: &mut LoaderRecord,
-        release: Arc<Release>,
-        info: AcceptanceInfo,
+        mut record: LoaderRecord,
+        new: NewRelease,
         history: &[HistoryEntry],
-    ) -> Result<Arc<AcceptedRelease>, StoreError> {
-        let packing = release.clone();
-        let packed = off_thread(move || blob::pack(&packing)).await;
-        let objects = self.store.write_blob(RELEASE_PART, &packed).await;
-        if matches!(&objects, Err(StoreError::Api(error)) if !error.is_transient()) {
-            // The chunks that got in would use up the room of a smaller release.
-            self.store.sweep(RELEASE_PART, &record.blobs()).await;
+    ) -> Result<(LoaderRecord, Arc<AcceptedRelease>), StoreError> {
+        let release = new.release.clone();
+        let written = self.store.write_release(new).await;
+        if written.as_ref().is_err_and(StoreError::is_denied) {
+            // The chunks that were created would use up the quota that a smaller release needs.
+            self.store.sweep_releases(&record).await;
         }
-        let objects = objects?;
-        let is_first = info.revision == 1;
-        let acceptance = StoredRelease {
-            version: release.info.version.clone(),
-            info,
-            objects,
-        };
-
-        let mut next = record.clone();
-        next.releases
-            .retain(|earlier| earlier.info.revision < acceptance.info.revision);
-        next.trim(history);
-        let earlier = next.releases.clone();
-        next.releases.insert(0, acceptance.clone());
-        self.write(next.clone()).await?;
-        *record = next;
-
-        if !is_first {
-            self.store.sweep(RELEASE_PART, &record.blobs()).await;
+        let acceptance = written?;
+        let revision = acceptance.info.revision;
+        record
+            .releases
+            .retain(|earlier| earlier.info.revision < revision);
+        record.trim(history);
+        let earlier = record.releases.clone();
+        record.releases.insert(0, acceptance.clone());
+        self.write(record.clone()).await?;
+        if revision > 1 {
+            self.store.sweep_releases(&record).await;
         }
-        Ok(Arc::new(AcceptedRelease {
+        let accepted = AcceptedRelease {
             acceptance,
             earlier,
             release,
-        }))
+        };
+        Ok((record, Arc::new(accepted)))
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     StoreError,
-    format::{FORMAT, PART_LABEL, STORE_LABEL},
+    format::{PART_LABEL, STORE_LABEL},
 };
 
 /// One release's part of the store.
@@ -50,13 +50,20 @@ impl Store {
         )
     }
 
-    pub(crate) fn secret(&self, address: &ObjectRef, part: &str, key: &str, bytes: &[u8]) -> Value {
+    pub(crate) fn secret(
+        &self,
+        address: &ObjectRef,
+        part: &str,
+        format: u32,
+        key: &str,
+        bytes: &[u8],
+    ) -> Value {
         json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "type": STORE_LABEL,
             "metadata": {"name": address.name, "labels": {STORE_LABEL: self.release, PART_LABEL: part}},
-            "data": {"format": BASE64_STANDARD.encode(FORMAT.to_string()), key: BASE64_STANDARD.encode(bytes)},
+            "data": {"format": BASE64_STANDARD.encode(format.to_string()), key: BASE64_STANDARD.encode(bytes)},
         })
     }
 
@@ -71,7 +78,7 @@ impl Store {
         self.cluster
             .list(&query.labelled(selector), |live| found.push(live.meta))
             .await?;
-        // Records go first: chunks without a record are only litter.
+        // Records go first: a chunk without its record is harmless, but the reverse looks like damage.
         found.sort_by_key(|meta| meta.name.ends_with(|c: char| c.is_ascii_digit()));
         for meta in found.iter().filter(|meta| unwanted(&meta.name)) {
             self.cluster

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use relsync_lab::{Release, prelude::*};
+use relsync_lab::{HangingServer, Release, prelude::*};
 
 /// The path of every field of `value`, or of every field that the schema `value` allows.
 fn fields(value: &Value, path: &str, is_schema: bool, found: &mut BTreeSet<String>) {
@@ -49,7 +49,10 @@ fn a_store_of_format_1_is_rolled_out_and_back_with_no_registry() {
     let spec: Value =
         serde_json::from_str(include_str!("../../fixtures/format-1/spec.json")).unwrap();
     let release = Release::new(&t.cluster, "format-1", json!({"test": t.name}), spec);
-    release.set(json!({}));
+    // This store has no payloads, so the operator asks a registry for them. That one never answers.
+    let registry = HangingServer::start();
+    let mirror = json!({"source": "127.0.0.1:27850", "mirror": registry.host()});
+    release.set(json!({"registry": {"mirrors": [mirror]}}));
 
     let status = release.wait_completed("1.1.0");
     assert_eq!(release.history(), ["1.1.0 Completed", "1.0.0 Completed"]);

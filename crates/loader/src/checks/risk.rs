@@ -10,7 +10,7 @@ pub(super) fn check(risk: &KnownRisk, input: CheckInput<'_>) -> CheckOutcome {
         name, description, ..
     } = risk;
     let request = input.spec.desired_update.as_ref();
-    let is_accepted = input.acceptance_policy.is_some()
+    let is_accepted = input.acceptance_policy.accepts_risks()
         || request.is_some_and(|it| it.accept_risks.iter().any(|r| r.name == *name));
     let (result, found) = match &risk.applies {
         Ok(false) => return CheckOutcome::passed("this known risk does not apply to this cluster"),

@@ -1,24 +1,78 @@
 //! What CVO accepts: who must have signed an update, and which versions may follow which.
 
+use futures::{FutureExt, future::BoxFuture};
 use relsync_api::Verification;
-use relsync_loader::{AcceptancePolicy, Update};
+use relsync_loader::{AcceptancePolicy, LoadError, LoadErrorKind, TrustInput, Update};
+use relsync_model::{AcceptanceInfo, CheckName, Signer};
 use relsync_payload::{Release, parse_version};
 use relsync_source::{Policy, Reference};
 use serde_json::Value;
 
 const VERIFICATION: &str = "release.openshift.io/verification-config-map";
 
-pub(super) fn acceptance_policy(starting_image: Reference) -> AcceptancePolicy {
-    AcceptancePolicy {
-        starting_image,
-        policies,
-        signature_namespace: "openshift-config-managed",
-        // Real payloads count on namespaces and kinds that their operators make, so no dry run.
-        kept_checks: &["Upgradeable"],
-        added_checks: &[
-            ("ClusterVersionRollback", rollback),
-            ("ClusterVersionGiantHop", giant_hop),
-        ],
+/// Each release says who may sign the next, and `force` waives even that.
+pub(super) struct OpenShiftPolicy {
+    /// The release that the operator was started for.
+    pub starting_image: Reference,
+}
+
+impl AcceptancePolicy for OpenShiftPolicy {
+    fn signature_policies<'a>(
+        &'a self,
+        input: TrustInput<'a>,
+    ) -> BoxFuture<'a, Result<Vec<Policy>, LoadError>> {
+        let policies =
+            (input.accepted).map_or(Ok(Vec::new()), |it| policies(it, input.verification));
+        std::future::ready(policies.map_err(|cause| LoadErrorKind::Configuration.because(cause)))
+            .boxed()
+    }
+
+    fn starting_image(&self) -> Option<&Reference> {
+        Some(&self.starting_image)
+    }
+
+    /// The first release has no predecessor to name its signers, and the accepted one runs already.
+    fn trusted_as_given(
+        &self,
+        image: &Reference,
+        accepted: Option<&AcceptanceInfo>,
+    ) -> Option<Vec<Signer>> {
+        let Some(accepted) = accepted else {
+            return Some(Vec::new());
+        };
+        let digest = Some(image.digest()?);
+        if accepted
+            .image
+            .parse::<Reference>()
+            .is_ok_and(|it| it.digest() == digest)
+        {
+            return Some(accepted.signers.clone());
+        }
+        (self.starting_image.digest() == digest).then(Vec::new)
+    }
+
+    fn force_waives_signature(&self) -> bool {
+        true
+    }
+
+    fn signature_namespace(&self) -> Option<&str> {
+        Some("openshift-config-managed")
+    }
+
+    /// Real payloads count on namespaces and kinds that their operators make, so a dry run would fail.
+    fn runs_check(&self, check: &CheckName) -> bool {
+        check.to_string() == CheckName::Upgradeable.to_string()
+    }
+
+    fn added_checks(&self, update: &Update<'_>) -> Vec<(&'static str, Result<String, String>)> {
+        vec![
+            ("ClusterVersionRollback", rollback(update)),
+            ("ClusterVersionGiantHop", giant_hop(update)),
+        ]
+    }
+
+    fn accepts_risks(&self) -> bool {
+        true
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use relsync_applier::ApplyEvent;
 use relsync_engine::Event;
-use relsync_loader::LoadEvent;
+use relsync_loader::{LoadEvent, RollbackSettings};
 
 use crate::{
     LeaderContext,
@@ -62,7 +62,7 @@ impl EventSink {
                     Ok(found) => self.note(Severity::Normal, &step.to_string(), &found),
                     Err(cause) => {
                         self.count_attempt(step.to_string());
-                        self.note(Severity::Warning, &format!("{step}Failed"), &cause);
+                        self.note(Severity::Warning, &format!("{step}Failed"), &cause.message);
                     }
                 }
             }
@@ -80,6 +80,17 @@ impl EventSink {
                     "{version} passed its progress deadline; going back to the last completed release"
                 );
                 self.note(Severity::Warning, "RolledBack", &message);
+            }
+            LoadEvent::RollbackSettings(settings) => {
+                let (severity, reason) = match settings {
+                    RollbackSettings::Current { .. } => {
+                        (Severity::Normal, "RollbackWithCurrentSettings")
+                    }
+                    RollbackSettings::Earlier { .. } => {
+                        (Severity::Warning, "RollbackWithEarlierSettings")
+                    }
+                };
+                self.note(severity, reason, &settings.to_string());
             }
         }
     }

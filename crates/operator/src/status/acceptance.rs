@@ -17,6 +17,17 @@ fn named(candidate: &Candidate) -> String {
     }
 }
 
+/// A sentence about the settings that wait with `candidate`, if any do.
+fn waiting_settings(candidate: &Candidate) -> String {
+    match &*candidate.waiting_settings {
+        [] => String::new(),
+        names => format!(
+            " Changes to {} wait with it. To apply them to the accepted release now, clear spec.desiredUpdate.",
+            names.join(", ")
+        ),
+    }
+}
+
 pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
     let says = |status: ConditionStatus, reason: DraftReason, message| {
         draft(names::RELEASE_ACCEPTED, status, reason, message)
@@ -44,8 +55,9 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
                 .map(|it| it.to_string())
                 .unwrap_or_default();
             let message = format!(
-                "{} has passed its checks, and starts when the maintenance window opens at {when}.",
-                named(candidate)
+                "{} has passed its checks, and starts when the maintenance window opens at {when}.{}",
+                named(candidate),
+                waiting_settings(candidate)
             );
             says(
                 ConditionStatus::Unknown,
@@ -54,10 +66,13 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
             )
         }
         (Some(Pending::Rejected(rejection)), _) => {
+            let waiting = waiting_settings(&rejection.candidate);
             let message = format!(
-                "{} is not accepted: {}",
+                "{} is not accepted: {}{}{}",
                 named(&rejection.candidate),
-                rejection.message
+                rejection.message,
+                if waiting.is_empty() { "" } else { "." },
+                waiting
             );
             says(false.into(), rejection.step.into(), message).since(Some(rejection.rejected_since))
         }
@@ -70,10 +85,14 @@ pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
             let name = accepted
                 .as_ref()
                 .map(|accepted| format!("{} ({})", accepted.version, accepted.image));
+            let settings = accepted
+                .as_ref()
+                .and_then(|it| it.rollback_settings.as_ref());
+            let settings = settings.map(|it| format!(" {it}")).unwrap_or_default();
             says(
                 true.into(),
                 Reason::PayloadLoaded.into(),
-                format!("{} is accepted.", name.unwrap_or_default()),
+                format!("{} is accepted.{settings}", name.unwrap_or_default()),
             )
         }
     }

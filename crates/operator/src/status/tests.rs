@@ -98,6 +98,8 @@ prop_compose! {
             image: format!("r@{revision}"),
             revision,
             render_settings: ContentHash::of(b""),
+            rollback_settings: None,
+            superseded_request: None,
             capabilities: Default::default(),
         }));
         let failure: ObjectNote = serde_json::from_value(serde_json::json!(

@@ -114,7 +114,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             trusted_keys: args.trusted_keys,
             acceptance_policy: openshift
                 .as_ref()
-                .map(|settings| settings.acceptance_policy()),
+                .map_or(Arc::new(relsync_loader::DefaultPolicy), |settings| {
+                    settings.acceptance_policy()
+                }),
             ..Default::default()
         }),
     };

@@ -123,6 +123,15 @@ fn versions(page: &mut Page, release_view: ReleaseView) {
         if let Some((_, image)) = version.zip(image) {
             field(page, "", Tone::Faint, image);
         }
+        if let Some(candidate) = &release_view.status.candidate
+            && !candidate.waiting_settings.is_empty()
+        {
+            let text = format!(
+                "changes to {} wait with it",
+                candidate.waiting_settings.join(", ")
+            );
+            field(page, "Settings", Tone::Warning, &text);
+        }
     }
 }
 

@@ -1,0 +1,80 @@
+//! The settings and connections that a loader works with.
+
+use std::{path::PathBuf, sync::Arc};
+
+use relsync_api::Registry;
+use relsync_cluster::Cluster;
+use relsync_source::Client;
+use relsync_store::Store;
+
+use crate::{
+    AcceptancePolicy, DefaultPolicy, Downloads, PayloadSource, Registries, Secrets,
+    payload_source::registry_options,
+};
+
+/// What the operator decides for all releases.
+pub struct Options {
+    /// Caps on what is downloaded and unpacked.
+    pub source_limits: relsync_source::Limits,
+    /// Caps on what is parsed.
+    pub payload_limits: relsync_payload::Limits,
+    /// A folder of keys, one of which must have signed every release, whatever its spec says.
+    pub trusted_keys: Option<PathBuf>,
+    /// The rules of acceptance.
+    pub acceptance_policy: Arc<dyn AcceptancePolicy>,
+    /// Where payloads come from.
+    pub source: Arc<dyn PayloadSource>,
+    /// The downloads under way.
+    pub downloads: Downloads,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            source_limits: Default::default(),
+            payload_limits: Default::default(),
+            trusted_keys: None,
+            acceptance_policy: Arc::new(DefaultPolicy),
+            source: Arc::new(Registries),
+            downloads: Downloads::default(),
+        }
+    }
+}
+
+/// What one ClusterRelease's loader is connected to.
+#[derive(Clone)]
+pub struct LoadContext {
+    /// The ClusterRelease's name.
+    pub name: Arc<str>,
+    /// The operator's namespace, which holds the store and every Secret that a spec names.
+    pub namespace: Arc<str>,
+    /// The operator's cluster.
+    pub management_cluster: Cluster,
+    /// Where the objects go, as the account that applies them.
+    pub target: Cluster,
+    /// The operator's settings.
+    pub options: Arc<Options>,
+}
+
+impl LoadContext {
+    /// The release's part of the store.
+    pub fn store(&self) -> Store {
+        Store::new(&self.management_cluster, &self.namespace, &self.name)
+    }
+
+    pub(crate) fn secrets(&self) -> Secrets {
+        Secrets::new(&self.management_cluster, &self.namespace)
+    }
+}
+
+/// A client with the mirrors, credentials and CAs that `spec` names, for reading a channel.
+pub async fn registry_client(
+    spec: &Registry,
+    options: &Options,
+    secrets: &mut Secrets,
+) -> Result<Client, String> {
+    let registry = registry_options(spec, secrets)
+        .await
+        .map_err(|error| error.message)?;
+    Client::new(registry, options.source_limits).map_err(|error| error.to_string())
+}

@@ -1,0 +1,207 @@
+//! What an attempt comes to: an acceptance, a wait or a rejection.
+
+use jiff::Timestamp;
+use relsync_api::{Check, CheckResult, HistoryEntry, LoadStep};
+use relsync_model::{AcceptanceInfo, CheckName, Pin, Transition, WindowWait, truncate};
+use relsync_store::NewRelease;
+
+use super::{Commit, LoaderState, Phase, Wake};
+use crate::{
+    LoadErrorKind, LoadEvent, Request,
+    candidate::{LoadResult, LoadTarget, Loaded, Origin, has_payload},
+    window,
+};
+
+/// The commit that follows from the attempt at `target`. `history` is the rollouts so far.
+pub(crate) fn conclude(
+    state: &LoaderState,
+    request: &Request,
+    target: &LoadTarget,
+    mut result: LoadResult,
+    history: &[HistoryEntry],
+    now: Timestamp,
+) -> Commit {
+    let id = request.id_of(target);
+    let mut next = state.cleared(request, new_pin(request, target, &result));
+    if let Some(from) = update_from(state, &result, history) {
+        if request.awaits_channel(Some(from)) {
+            return state.await_channel(id, LoadStep::PreconditionChecks, result.candidate, now);
+        }
+        if result.failure.is_none() {
+            if let Some(opening) = check_window(request, target, &mut result, history, now) {
+                result.candidate.starts_at = Some(opening.into());
+                let wait = WindowWait {
+                    request: id,
+                    candidate: result.candidate,
+                    automatic: target.origin == Origin::Automatic,
+                };
+                next.record.window_wait = Some(wait.clone());
+                (next.phase, next.failures, next.unaccepted_since) =
+                    (Phase::AwaitingWindow(wait), 0, None);
+                return next.commit(Wake::At(opening));
+            }
+            if target.origin == Origin::Automatic
+                && request.automatic(from).is_some_and(|it| it.is_stale)
+            {
+                let cause = "the channel cannot be read, so it may no longer recommend this update; see RetrievedUpdates";
+                add_check(
+                    &mut result,
+                    CheckName::Channel.with(CheckResult::CouldNotCheck, cause.into()),
+                );
+            }
+        }
+    }
+    let (step, mut error) = match (result.failure, result.loaded) {
+        (None, Some(loaded)) => {
+            next.failures = 0;
+            let is_accepted = state.accepted().is_some_and(|it| {
+                has_payload(&it.info, &loaded.image) && it.info.satisfies(&target.render_settings)
+            });
+            if is_accepted {
+                // A tag turned out to name the accepted release, so only the pin is new.
+                return next.commit(Wake::Now);
+            }
+            let info = acceptance_info(state, request, target, &loaded, &result.candidate.checks);
+            return accept(next, loaded, info, None);
+        }
+        (Some(failure), _) => failure,
+        (None, None) => (
+            LoadStep::LoadPayload,
+            LoadErrorKind::Bug.because("nothing was loaded"),
+        ),
+    };
+    if target.origin == Origin::Recovery {
+        error.message += ". This is the accepted release, which the store has lost and which must be fetched again; to go on to spec.desiredUpdate.image without it, set force";
+    }
+    next.reject(state, id, (step, &error), result.candidate, now);
+    next.commit(Wake::Retry(error.kind))
+}
+
+/// The commit that accepts `loaded` on top of `state`.
+pub(super) fn accept(
+    mut state: LoaderState,
+    loaded: Loaded,
+    info: AcceptanceInfo,
+    event: Option<LoadEvent>,
+) -> Commit {
+    state.lost = None;
+    let of_settings = loaded.rollback_settings.map(LoadEvent::RollbackSettings);
+    Commit {
+        state,
+        accept: Some(NewRelease {
+            release: loaded.release,
+            payload: loaded.payload,
+            info,
+        }),
+        events: event.into_iter().chain(of_settings).collect(),
+        wake: Wake::Now,
+    }
+}
+
+/// A requested tag is pinned to the first digest that verifies and loads.
+fn new_pin(request: &Request, target: &LoadTarget, result: &LoadResult) -> Option<Pin> {
+    let is_target = |tag: &&str| tag.parse().ok().as_ref() == Some(&target.image);
+    let tag = request
+        .image()
+        .filter(|tag| target.image.digest().is_none() && is_target(tag))?;
+    Some(Pin {
+        requested: tag.to_owned(),
+        image: result.loaded.as_ref()?.image.to_string(),
+    })
+}
+
+/// The accepted version, if the candidate has loaded and is an update. Nothing else waits for the
+/// channel or a window.
+fn update_from<'a>(
+    state: &'a LoaderState,
+    result: &LoadResult,
+    history: &[HistoryEntry],
+) -> Option<&'a semver::Version> {
+    let (accepted, image) = (state.accepted()?, result.loaded.as_ref()?.image.to_string());
+    let transition = Transition::new(
+        Some((&accepted.version, &accepted.info.image)),
+        &image,
+        history,
+    );
+    transition.update_from().ok()
+}
+
+/// When the window opens that the update must wait for. A waived or invalid window becomes a check.
+fn check_window(
+    request: &Request,
+    target: &LoadTarget,
+    result: &mut LoadResult,
+    history: &[HistoryEntry],
+    now: Timestamp,
+) -> Option<Timestamp> {
+    // Until something has completed, any release is still the first install.
+    history.iter().find(|entry| entry.is_completed())?;
+    let (spec, check) = (request.spec_for(target), CheckName::MaintenanceWindow);
+    let version = &result.loaded.as_ref()?.release.info.version;
+    let check = match window::next_opening(&spec.maintenance_windows, now) {
+        Ok(None) => return None,
+        _ if check.is_waived(spec.desired_update.as_ref(), version) => {
+            check.with(CheckResult::Waived, "no window is open".into())
+        }
+        Ok(opening) => return opening,
+        Err(cause) => check.with(CheckResult::Failed, cause),
+    };
+    add_check(result, check);
+    None
+}
+
+fn add_check(result: &mut LoadResult, check: Check) {
+    if check.result.refuses() {
+        let error = LoadErrorKind::Checks.because(format!("{}: {}", check.name, check.message));
+        result.failure = Some((LoadStep::PreconditionChecks, error));
+    }
+    result.candidate.checks.push(check);
+}
+
+fn acceptance_info(
+    state: &LoaderState,
+    request: &Request,
+    target: &LoadTarget,
+    loaded: &Loaded,
+    checks: &[Check],
+) -> AcceptanceInfo {
+    let lost = state
+        .lost
+        .as_ref()
+        .filter(|_| target.origin == Origin::Recovery);
+    if let Some(info) = lost.and_then(|lost| lost.info.clone()) {
+        return info;
+    }
+    let requested = request.target_id();
+    let supersedes = target.origin == Origin::Automatic
+        || state.superseded_request() == Some(requested)
+        || lost.is_some_and(|lost| lost.superseded_request == Some(requested.to_string()));
+    let how = match target.origin {
+        Origin::Automatic => Some("Automatic update.".to_owned()),
+        Origin::Requested | Origin::Recovery => request.is_forced().then(|| "Forced.".to_owned()),
+    };
+    AcceptanceInfo {
+        revision: lost.map_or(state.next_revision(), |lost| lost.revision),
+        image: loaded.image.to_string(),
+        signers: loaded.signers.clone(),
+        accepted_risks: history_note(how, loaded, checks),
+        render_settings: loaded.render_settings.clone(),
+        supersedes_request: supersedes.then_some(requested),
+        settings_fallback: loaded.settings_fallback(&target.render_settings),
+    }
+}
+
+/// What history tells people: how the release came in, with which settings, and what was waived.
+pub(super) fn history_note(
+    how: Option<String>,
+    loaded: &Loaded,
+    checks: &[Check],
+) -> Option<String> {
+    let waived = (checks
+        .iter()
+        .filter(|check| check.result == CheckResult::Waived))
+    .map(|check| format!("{} waived: {}", check.name, truncate(&check.message, 300)));
+    let settings = loaded.rollback_settings.as_ref().map(ToString::to_string);
+    let lines: Vec<_> = how.into_iter().chain(settings).chain(waived).collect();
+    (!lines.is_empty()).then(|| truncate(&lines.join("\n"), 3000))
+}

@@ -1,0 +1,83 @@
+//! Automatic rollbacks. They skip the checks, because the earlier release has run here.
+
+use relsync_api::{HistoryEntry, payload_digest};
+use relsync_model::{AcceptanceInfo, RenderSettings, RolledBack, StoredRelease};
+
+use super::{
+    Commit, LoaderState, Wake,
+    conclude::{accept, history_note},
+    next::{Requirement, requirement},
+};
+use crate::{LoadEvent, Request, candidate::Loaded};
+
+/// Where an automatic rollback goes.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Rollback<'a> {
+    /// The last completed revision.
+    pub earlier: &'a StoredRelease,
+    /// The settings to render its payload with, if they fit. Otherwise its stored objects come back.
+    pub settings: &'a RenderSettings,
+}
+
+/// The rollback from the accepted release, unless that is the last completed one or equal to it.
+pub(crate) fn choose_rollback<'a>(
+    state: &'a LoaderState,
+    history: &[HistoryEntry],
+) -> Option<Rollback<'a>> {
+    let overdue = &state.accepted()?.info;
+    let completed = history.iter().find(|entry| entry.is_completed())?;
+    let earlier =
+        (state.record.stored().iter()).find(|it| it.info.revision == completed.revision)?;
+    if (&earlier.info.image, &earlier.info.render_settings)
+        == (&overdue.image, &overdue.render_settings)
+    {
+        return None;
+    }
+    // With the same payload, the settings are what stalled. After a fallback, they are not today's.
+    // Otherwise they are the newest that have passed the checks, which the spec's may not have.
+    let keeps_settings = payload_digest(&earlier.info.image) != payload_digest(&overdue.image)
+        && overdue.settings_fallback.is_none();
+    let info = if keeps_settings {
+        overdue
+    } else {
+        &earlier.info
+    };
+    Some(Rollback {
+        earlier,
+        settings: &info.render_settings,
+    })
+}
+
+/// The commit that accepts `loaded` for its rollback. With none, the overdue release stays.
+pub(crate) fn roll_back(
+    state: &LoaderState,
+    request: &Request,
+    loaded: Option<(Rollback<'_>, Loaded)>,
+) -> Commit {
+    let mut next = state.clone();
+    let (Some(overdue), Some((Rollback { earlier, settings }, loaded))) =
+        (state.accepted(), loaded)
+    else {
+        next.no_rollback_from = request.overdue;
+        return next.commit(Wake::Now);
+    };
+    let version = overdue.version.to_string();
+    if requirement(state, request) == Requirement::Nothing {
+        next.record.rolled_back = Some(RolledBack {
+            request: request.candidate_id(),
+            version: version.clone(),
+        });
+    }
+    let how = format!("Rolled back automatically, since {version} passed its progress deadline.");
+    let info = AcceptanceInfo {
+        revision: state.next_revision(),
+        accepted_risks: history_note(Some(how), &loaded, &[]),
+        render_settings: loaded.render_settings.clone(),
+        settings_fallback: match loaded.rollback_settings {
+            Some(_) => loaded.settings_fallback(settings),
+            None => earlier.info.settings_fallback.clone(),
+        },
+        ..earlier.info.clone()
+    };
+    accept(next, loaded, info, Some(LoadEvent::RolledBack(version)))
+}

@@ -1,0 +1,189 @@
+//! Gets the rendered candidate by the shortest way: the last attempt, the store or the registry.
+
+use std::sync::Arc;
+
+use relsync_api::LoadStep;
+use relsync_model::{RenderSettings, Signer, StoredRelease};
+use relsync_source::{Digest, Reference};
+use relsync_store::{PackedPayload, PayloadInput};
+
+use super::{
+    Attempt, AttemptInput,
+    stored::{StoredReleases, earlier_settings},
+};
+use crate::{LoadError, RollbackSettings, candidate::Loaded, downloads::Download, render};
+
+/// What earlier attempts got, so that a retry downloads nothing.
+#[derive(Default)]
+pub(crate) struct Cache {
+    /// The trusted roots under which it was verified.
+    roots: Vec<Digest>,
+    download: Option<(Option<String>, Downloaded)>,
+    /// With the settings that were requested.
+    rendered: Option<(RenderSettings, Loaded)>,
+}
+
+/// A verified image.
+#[derive(Clone)]
+pub(super) struct Downloaded {
+    /// By digest.
+    pub image: Reference,
+    pub signers: Vec<Signer>,
+    /// Its payload, or why it holds none.
+    pub payload: Result<PackedPayload, LoadError>,
+    /// Keeps the download available to other releases.
+    pub _shared: Arc<Download>,
+}
+
+impl<'a> Attempt<'a> {
+    pub(super) async fn retrieve(&mut self) -> Result<Loaded, LoadError> {
+        if let Ok(roots) = self.input.trust.as_ref().map(|trust| trust.roots())
+            && roots != self.cache.roots
+        {
+            *self.cache = Cache {
+                roots,
+                ..Cache::default()
+            };
+        }
+        let requested = &self.input.target.render_settings;
+        if let Some((settings, loaded)) = &self.cache.rendered
+            && settings == requested
+            && self.is_reusable(&loaded.image, &loaded.signers)
+        {
+            return Ok(loaded.clone());
+        }
+        self.cache.rendered = None;
+        let loaded = match (self.with_requested_settings().await, self.rollback()) {
+            (Ok(loaded), Some((_, changed))) if !changed.is_empty() => Loaded {
+                rollback_settings: Some(RollbackSettings::Current { changed }),
+                ..loaded
+            },
+            (Ok(loaded), _) => loaded,
+            (Err(error), _) => self.with_earlier_settings(&error).await.ok_or(error)?,
+        };
+        self.cache.rendered = Some((requested.clone(), loaded.clone()));
+        Ok(loaded)
+    }
+
+    /// The revision that a rollback may fall back on, and the settings that have changed since.
+    pub(super) fn rollback(&self) -> Option<(&'a StoredRelease, Vec<String>)> {
+        let AttemptInput {
+            target,
+            rollback_to,
+            ..
+        } = self.input;
+        let earlier = rollback_to.filter(|it| self.is_reusable(&target.image, &it.info.signers))?;
+        Some((
+            earlier,
+            target
+                .render_settings
+                .changed_from(&earlier.info.render_settings),
+        ))
+    }
+
+    /// Whether `image` is the target, and the signatures by `signers` still suffice for it.
+    pub(super) fn is_reusable(&self, image: &Reference, signers: &[Signer]) -> bool {
+        let AttemptInput { target, trust, .. } = self.input;
+        image.digest().is_some()
+            && image.digest() == target.image.digest()
+            && (self.trusted_as_given(image).is_some()
+                || trust
+                    .as_ref()
+                    .is_ok_and(|trust| trust.is_satisfied_by(signers)))
+    }
+
+    pub(super) fn trusted_roots(&self) -> &[Digest] {
+        &self.cache.roots
+    }
+
+    fn stored(&self) -> StoredReleases<'a> {
+        StoredReleases {
+            context: self.input.context,
+            state: self.input.state,
+        }
+    }
+
+    async fn with_requested_settings(&mut self) -> Result<Loaded, LoadError> {
+        let (target, stored) = (self.input.target, self.stored());
+        let image = &target.image;
+        let trusted = stored
+            .revisions(image)
+            .find(|it| self.is_reusable(image, &it.info.signers));
+        if let Some(signers) = trusted.map(|it| it.info.signers.clone()) {
+            if let Some(loaded) = stored.rendered(image, &target.render_settings).await {
+                self.end(Ok(format!("took {image} from the store")));
+                return Ok(Loaded { signers, ..loaded });
+            }
+            if let Some((payload, input)) = stored.payload(image).await {
+                self.end(Ok(format!("took {image} from the store")));
+                self.begin(LoadStep::LoadPayload);
+                return self.render(image.clone(), signers, payload, input).await;
+            }
+        }
+        let cached = self.cache.download.take().filter(|(version, it)| {
+            *version == target.version && self.is_reusable(&it.image, &it.signers)
+        });
+        let downloaded = match cached {
+            Some((_, downloaded)) => downloaded,
+            None => self.download().await?,
+        };
+        self.cache.download = Some((target.version.clone(), downloaded.clone()));
+        self.begin(LoadStep::LoadPayload);
+        let payload = downloaded.payload?;
+        let input = PayloadInput::New(payload.clone());
+        self.render(downloaded.image, downloaded.signers, payload, input)
+            .await
+    }
+
+    async fn render(
+        &mut self,
+        image: Reference,
+        signers: Vec<Signer>,
+        payload: PackedPayload,
+        input: PayloadInput,
+    ) -> Result<Loaded, LoadError> {
+        let AttemptInput {
+            context,
+            target,
+            state,
+            ..
+        } = self.input;
+        let parsed = render::parse(context, payload).await?;
+        self.result
+            .candidate
+            .version
+            .get_or_insert_with(|| parsed.version().to_string());
+        let (settings, in_use) = (&target.render_settings, state.capabilities_in_use());
+        let release = render::render(context, parsed, &image.to_string(), settings, in_use).await?;
+        self.end(Ok(format!(
+            "{image} holds {} objects",
+            release.objects.len()
+        )));
+        Ok(Loaded {
+            image,
+            signers,
+            release,
+            payload: Some(input),
+            render_settings: settings.clone(),
+            rollback_settings: None,
+        })
+    }
+
+    /// For a rollback, the release with the settings that it had, since today's led to `error`.
+    pub(super) async fn with_earlier_settings(&self, error: &LoadError) -> Option<Loaded> {
+        let ((earlier, changed), stored) = (self.rollback()?, self.stored());
+        let (image, settings) = (&self.input.target.image, &earlier.info.render_settings);
+        let loaded = match stored.rendered(image, settings).await {
+            Some(loaded) => loaded,
+            None => match stored.render_again(earlier, image, settings).await {
+                Ok(loaded) => loaded,
+                Err(_) => stored.as_accepted(earlier, image).await.ok()?,
+            },
+        };
+        Some(Loaded {
+            signers: earlier.info.signers.clone(),
+            rollback_settings: (!changed.is_empty()).then(|| earlier_settings(changed, error)),
+            ..loaded
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! The stored form of a rendered release.
+//!
+//! `release.yaml` is parsed strictly, to catch an author's typo. Its stored form has types of its
+//! own that ignore unknown keys, so that a key from a later version does not look like damage.
+//! The patterns here name every field on purpose: whoever adds a field must decide, in
+//! [`format_of`], whether an earlier version may ignore it.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use relsync_payload::{
+    Capabilities, Directives, Gate, GateObject, Object, Release, ReleaseConfig, ReleaseInfo,
+    VersionRange,
+};
+use semver::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::{blob, format::FIRST_FORMAT};
+
+pub(crate) fn pack(release: &Release) -> Vec<u8> {
+    blob::pack(&StoredObjects {
+        info: release.info.clone().into(),
+        objects: Cow::Borrowed(&release.objects),
+    })
+}
+
+pub(crate) fn unpack(packed: &[u8]) -> Result<Release, String> {
+    let stored: StoredObjects = blob::unpack(packed)?;
+    Ok(Release {
+        info: stored.info.into(),
+        objects: stored.objects.into_owned(),
+    })
+}
+
+/// The lowest format under which an earlier version treats `release` correctly. A directive that
+/// changes what is written, such as one that makes an object a hook, must raise it where it is used.
+pub(crate) fn format_of(release: &Release) -> u32 {
+    let of_object = |object: &Object| {
+        let Directives {
+            versioned: _,
+            ready_when: _,
+            create_only: _,
+            early: _,
+            recreate: _,
+            prune: _,
+            delete: _,
+            expected_versions: _,
+        } = object.directives;
+        FIRST_FORMAT
+    };
+    (release.objects.iter().map(of_object)).fold(FIRST_FORMAT, u32::max)
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredObjects<'a> {
+    info: StoredInfo,
+    objects: Cow<'a, [Object]>,
+}
+
+/// Format 1 readers ignore unknown keys here, but reject them inside `config`. So a new key of
+/// `release.yaml` that they may ignore is stored here.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredInfo {
+    version: Version,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    previous: Vec<Version>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    config: StoredConfig,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    capabilities: Capabilities,
+    default_namespace: String,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredConfig {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    update_from: Option<VersionRange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kubernetes_version: Option<VersionRange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gates: Vec<StoredGate>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    previous: Vec<Version>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: BTreeMap<String, String>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredGate {
+    name: String,
+    object: StoredGateObject,
+    condition: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    from: Option<VersionRange>,
+    message: String,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredGateObject {
+    api_version: String,
+    kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Converts between a type and its stored form, both ways. A field that either lacks fails to compile.
+macro_rules! stored_as {
+    ($live:ident, $stored:ident: $($field:ident),* $(; each $list:ident)?) => {
+        stored_as!(@from $live, $stored: $($field),* $(; $list)?);
+        stored_as!(@from $stored, $live: $($field),* $(; $list)?);
+    };
+    (@from $from:ident, $to:ident: $($field:ident),* $(; $list:ident)?) => {
+        impl From<$from> for $to {
+            fn from($from { $($field,)* $($list)? }: $from) -> Self {
+                Self { $($field: $field.into(),)* $($list: $list.into_iter().map(Into::into).collect())? }
+            }
+        }
+    };
+}
+
+stored_as!(ReleaseInfo, StoredInfo: version, previous, config, metadata, capabilities, default_namespace);
+stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata; each gates);
+stored_as!(Gate, StoredGate: name, object, condition, from, message);
+stored_as!(GateObject, StoredGateObject: api_version, kind, namespace, name);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn format_1() -> Value {
+        let text = include_str!("../../../tests/fixtures/format-1/every-field/release.json");
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn a_release_with_every_field_of_format_1_is_read_and_written_as_format_1() {
+        let release = unpack(&blob::pack(&format_1())).unwrap();
+        assert_eq!(blob::unpack::<Value>(&pack(&release)).unwrap(), format_1());
+        assert_eq!(format_of(&release), 1);
+    }
+
+    #[test]
+    fn a_key_of_release_yaml_from_a_later_version_is_not_damage() {
+        let mut later = format_1();
+        for path in ["", "/gates/0", "/gates/0/object"] {
+            later.pointer_mut(&format!("/info/config{path}")).unwrap()["later"] = json!(true);
+        }
+        assert_eq!(
+            unpack(&blob::pack(&later)),
+            unpack(&blob::pack(&format_1()))
+        );
+    }
+}
