@@ -1,5 +1,6 @@
 //! The preflight checks that a candidate must pass: each one passing, failing and waived.
 
+mod baseline;
 mod corpus;
 mod crd_safety;
 mod crd_validator;
@@ -7,6 +8,7 @@ mod dry_run;
 mod gates;
 mod ownership;
 mod plan;
+mod plan_matches_rollout;
 mod recovery;
 mod versions;
 

@@ -3,6 +3,7 @@
 pub mod adoption;
 mod applying;
 mod drift;
+mod interruptions;
 mod ordering;
 mod pruning;
 mod real_failures;

@@ -2,7 +2,6 @@
 
 mod workloads;
 
-use relsync_api::Condition;
 use relsync_cluster::{JobEnd, Live};
 use relsync_payload::{Expression, Object};
 use serde_json::Value;
@@ -42,14 +41,6 @@ const BUILT_IN: [&str; 10] = [
     "storage.k8s.io",
 ];
 
-/// The conditions of `live`, less any that are malformed.
-pub(crate) fn conditions(live: &Live) -> Vec<Condition> {
-    let listed = live.field("status")["conditions"].take();
-    (listed.as_array().into_iter().flatten())
-        .filter_map(|condition| serde_json::from_value(condition.clone()).ok())
-        .collect()
-}
-
 pub(crate) fn of(object: &Object, live: &Live) -> Health {
     let status = Status {
         fields: live.field("status"),
@@ -63,7 +54,7 @@ pub(crate) fn of(object: &Object, live: &Live) -> Health {
         ("apps", "StatefulSet") => workloads::stateful_set(&spec(), &status),
         ("apps", "DaemonSet") => workloads::daemon_set(&spec(), &status),
         ("apps", "ReplicaSet") => workloads::replica_set(&spec(), &status),
-        ("batch", "Job") => return of_job(live.seen("Job").job_end.as_ref()),
+        ("batch", "Job") => return of_job(live.job_end().as_ref()),
         ("", "Pod") => workloads::pod(&spec(), &status),
         ("", "Service") => service(&spec(), &status),
         ("", "PersistentVolumeClaim") => claim(&status),

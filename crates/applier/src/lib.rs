@@ -1,10 +1,10 @@
-//! The applier: rolls the accepted release out, prunes what it dropped, and keeps it in place.
+//! The applier: rolls the accepted release out, prunes what it dropped, and repairs drift.
 //!
 //! It knows nothing of registries or candidates. Its inputs are the accepted release and the
 //! `ApplyPolicy`, so nothing that happens to a candidate can reach it.
 //!
-//! `task` is the loop. `rollout` decides what to do next, synchronously. `request` does it, one
-//! object at a time.
+//! `task` is the loop. `rollout` chooses, synchronously, which objects to reconcile next.
+//! `reconcile` reads one object, asks the model what to do with it, and does that.
 
 mod health;
 mod order;

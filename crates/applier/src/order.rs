@@ -16,7 +16,7 @@ use relsync_payload::{Release, Until};
 pub(crate) enum ApplyProgress {
     /// Not yet tried.
     Pending,
-    /// Tried in vain.
+    /// The API server did not take it.
     ApplyFailed,
     /// In the cluster as the release wants it.
     Applied,
@@ -46,10 +46,10 @@ struct Position {
     component: u32,
 }
 
-/// Hands out the objects of one release as their turns come. An object that was reached stays so.
+/// Hands out the objects of one release in apply order. An object that was reached stays so.
 pub(crate) struct ApplyOrder {
     release: Arc<Release>,
-    /// Ignore run levels, begin with what others wait for, and go on past an object that is refused.
+    /// Ignore run levels, begin with what others wait for, and go on past an object that fails to apply.
     parallel: bool,
     positions: Vec<Position>,
     components: Vec<Component>,
@@ -110,7 +110,7 @@ impl ApplyOrder {
         }
     }
 
-    /// There is no way back, which would stop nothing that has started.
+    /// This cannot be undone, since objects that have been reached stay reached.
     pub fn go_parallel(&mut self) {
         if std::mem::replace(&mut self.parallel, true) {
             return;
@@ -179,7 +179,7 @@ impl ApplyOrder {
             .extend(self.parked.remove(&index).into_iter().flatten());
     }
 
-    /// The objects whose turn has come since the last call.
+    /// The objects that have been reached since the last call.
     pub fn advance(&mut self) -> Vec<usize> {
         let objects = &self.release.objects;
         let level = |component: &Component| objects[component.objects.start].place.level;

@@ -1,36 +1,34 @@
-//! One look at one object, and whatever write it then needs.
+//! Reconciles one object: reads it if need be, asks the model for an action, and carries that out.
 //!
-//! A visit knows nothing of other objects, so one that fails or hangs holds up no other.
+//! A reconcile knows nothing of other objects, so one that fails or hangs holds up no other.
 
-mod absent;
+mod apply;
 mod hold_previous;
-mod ownership;
 mod prune;
-mod sync;
 
-use std::{collections::HashSet, ops::Deref, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
 use relsync_api::Condition;
 use relsync_cluster::{
-    ApiError, CachedMeta, Cluster, Informer, Live, ObjectRef, Priority, Query, Subscriber,
-    WriteError,
+    ApiError, Cluster, Informer, Live, ObjectRef, Priority, Query, Subscriber, WriteError,
 };
-use relsync_model::{Applied, ApplyPolicy, InventoryEntry};
-use relsync_payload::{ContentHash, Object, Release};
+use relsync_model::{
+    Action, Applied, ApplyPolicy, CachedMeta, DesiredObjects, Intent, InventoryEntry, OrphanCause,
+    Reason,
+};
+use relsync_payload::{Object, Release};
+use relsync_store::{Decider, Observed, StoreError};
 
 use crate::health::Health;
 
-/// What all visits of one rollout share.
+/// What all reconciles of one rollout share.
 pub(crate) struct ApplyContext {
     /// The ClusterRelease's name.
     pub name: Arc<str>,
-    /// Where ClusterReleases live.
-    pub management_cluster: Cluster,
     /// Where the objects go.
     pub target: Cluster,
-    pub store: relsync_store::Store,
+    pub decider: Decider,
     pub subscriber: Subscriber,
-    pub claims: prune::TakeOverClaims,
 }
 
 /// One object of one release.
@@ -48,46 +46,35 @@ impl Deref for ReleaseObject {
     }
 }
 
-/// What the accepted release has applied. A dropped object that is among these is one of them
-/// under another API group.
-#[derive(Default)]
-pub(crate) struct Wanted {
-    pub manifests: HashSet<ContentHash>,
-    pub uids: HashSet<Arc<str>>,
-}
-
-impl Wanted {
-    fn includes(&self, uid: &str, manifest: Option<ContentHash>) -> bool {
-        self.uids.contains(uid) || manifest.is_some_and(|hash| self.manifests.contains(&hash))
-    }
-}
-
-pub(crate) enum Intent {
-    /// The rollout has reached it: make it match this manifest.
-    Apply(ReleaseObject),
-    /// The rollout has not reached it: keep it as whichever of these it was last given.
-    HoldPrevious(Vec<ReleaseObject>),
-    /// It was dropped.
-    Prune,
+/// The state that an object is to be brought to.
+pub(crate) enum DesiredState {
+    /// The rollout has reached the object, which is to match this manifest.
+    Applied {
+        manifest: ReleaseObject,
+        is_completed: bool,
+    },
+    /// The rollout has not reached the object, which is to match the one of these that it was last given.
+    Previous {
+        manifests: Vec<ReleaseObject>,
+        awaits_update: bool,
+    },
+    /// The release has dropped the object.
+    Pruned,
 }
 
 pub(crate) struct ReconcileRequest {
-    /// Identifies the object in the watch's news.
+    /// Identifies the object in the informer's notifications.
     pub token: usize,
-    pub intent: Intent,
+    pub desired: DesiredState,
     pub entry: InventoryEntry,
     pub watched: Option<WatchedRef>,
     pub default_namespace: Arc<str>,
     pub policy: Arc<ApplyPolicy>,
-    pub wanted: Arc<Wanted>,
+    pub desired_objects: Arc<DesiredObjects>,
     pub priority: Priority,
-    /// Whether a rollout that has not completed needs it.
-    pub is_needed: bool,
-    /// The manifest of the Job that failed, and why it did.
-    pub failed_job: Option<Box<(ContentHash, Box<str>)>>,
 }
 
-/// Where an object lives, and the watch that tells of it.
+/// Where an object lives, and the informer that covers it.
 #[derive(Clone)]
 pub(crate) struct WatchedRef {
     pub address: ObjectRef,
@@ -97,37 +84,46 @@ pub(crate) struct WatchedRef {
 pub(crate) struct ReconcileResult {
     pub token: usize,
     pub watched: Option<WatchedRef>,
-    /// The object as the visit left it; none if it is absent.
+    /// The object as the reconcile left it; none if it is absent.
     pub seen: Option<CachedMeta>,
     pub outcome: Result<ReconcileOutcome, ReconcileError>,
 }
 
 #[derive(Debug)]
 pub(crate) enum ReconcileOutcome {
-    /// It is as the errand wants it.
+    /// The object needs no further write.
     InPlace(Box<InPlace>),
-    /// It is not this release's to write.
+    /// The object is not this release's to write.
     Untouched,
-    /// It was dropped, and leaves the inventory.
+    /// The object was dropped, and leaves the inventory.
     Removed(Removal),
-    /// It was dropped and must stay for now.
-    PruneBlocked {
-        reason: &'static str,
-        message: String,
-    },
+    /// The object was dropped and must stay for now.
+    PruneBlocked { reason: Reason, message: String },
 }
 
 #[derive(Debug)]
 pub(crate) struct InPlace {
-    /// None if nothing of ours is there: it is create-only and another's, or is meant to be absent.
+    /// None if the object is create-only and somebody else made it, or is meant to be absent.
     pub applied: Option<Applied>,
     pub health: Health,
-    /// What had happened to it, if it was just put back.
+    /// The drift that this reconcile repaired.
     pub repaired: Option<String>,
-    /// What has happened to it, if `drift: ReconcileResult` keeps it so.
+    /// The drift that this reconcile left alone.
     pub drifted: Option<String>,
-    /// Its conditions, if it is a component.
+    /// The object's conditions, if it is a component.
     pub conditions: Option<Vec<Condition>>,
+}
+
+impl InPlace {
+    pub fn new(applied: Option<Applied>, health: Health) -> Self {
+        Self {
+            applied,
+            health,
+            repaired: None,
+            drifted: None,
+            conditions: None,
+        }
+    }
 }
 
 impl From<InPlace> for ReconcileOutcome {
@@ -136,27 +132,15 @@ impl From<InPlace> for ReconcileOutcome {
     }
 }
 
-impl ReconcileOutcome {
-    fn as_it_is(applied: Option<Applied>, health: Health) -> Self {
-        Self::InPlace(Box::new(InPlace {
-            applied,
-            health,
-            repaired: None,
-            drifted: None,
-            conditions: None,
-        }))
-    }
-}
-
 #[derive(Debug)]
 pub(crate) enum Removal {
     Deleted,
-    /// It was gone already, or is somebody else's now.
+    /// The object was gone already, or is somebody else's now.
     NotOurs,
-    Orphaned(&'static str),
+    Orphaned(OrphanCause),
 }
 
-/// Why a visit failed.
+/// Why a reconcile failed.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ReconcileError {
     pub message: String,
@@ -173,6 +157,18 @@ impl From<ApiError> for ReconcileError {
     }
 }
 
+impl From<StoreError> for ReconcileError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Api(error) => error.into(),
+            other => Self {
+                message: format!("may be shared with another release: {other}"),
+                transient: true,
+            },
+        }
+    }
+}
+
 impl From<WriteError> for ReconcileError {
     fn from(error: WriteError) -> Self {
         match error {
@@ -185,7 +181,7 @@ impl From<WriteError> for ReconcileError {
     }
 }
 
-/// A visit under way.
+/// A reconcile under way.
 struct ObjectReconciler<'a> {
     context: &'a ApplyContext,
     request: &'a ReconcileRequest,
@@ -201,10 +197,19 @@ impl ReconcileRequest {
             watched: self.watched.clone(),
             seen: None,
         };
-        let outcome = match &self.intent {
-            Intent::Apply(manifest) => reconciler.sync(manifest).await,
-            Intent::HoldPrevious(manifests) => reconciler.hold_previous(manifests).await,
-            Intent::Prune => {
+        let outcome = match &self.desired {
+            DesiredState::Applied {
+                manifest,
+                is_completed: false,
+            } => reconciler.apply(manifest, Intent::Apply(manifest)).await,
+            DesiredState::Applied { manifest, .. } => {
+                reconciler.apply(manifest, Intent::Repair(manifest)).await
+            }
+            DesiredState::Previous {
+                manifests,
+                awaits_update,
+            } => reconciler.hold_previous(manifests, *awaits_update).await,
+            DesiredState::Pruned => {
                 context
                     .target
                     .with_permit(self.priority, Box::pin(reconciler.prune()))
@@ -221,7 +226,7 @@ impl ReconcileRequest {
 }
 
 impl ObjectReconciler<'_> {
-    /// Finds the object in that API version, and subscribes to news of it.
+    /// Finds the object in that API version, and subscribes to its informer.
     async fn locate(&mut self, version: &str) -> Result<WatchedRef, ApiError> {
         let is_right = |watched: &&WatchedRef| {
             watched.address.resource.api_version().rsplit('/').next() == Some(version)
@@ -256,7 +261,25 @@ impl ObjectReconciler<'_> {
     }
 
     fn saw(&mut self, live: Option<&Live>) {
-        self.seen = live.map(|live| live.seen(&self.request.entry.id.kind));
+        let id = &self.request.entry.id;
+        self.seen = live.map(|live| live.cached_meta(&id.group, &id.kind));
+    }
+
+    async fn decide(
+        &self,
+        intent: Intent<'_>,
+        observed: Observed<'_>,
+    ) -> Result<Action, StoreError> {
+        let ReconcileRequest { entry, policy, .. } = self.request;
+        self.context
+            .decider
+            .decide(intent, entry, observed, policy)
+            .await
+    }
+
+    /// The resourceVersion that the informer must have reached to know of relsync's last write.
+    fn last_written_version(&self) -> Option<&str> {
+        Some(&self.request.entry.applied.as_ref()?.resource_version)
     }
 }
 

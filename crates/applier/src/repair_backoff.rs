@@ -1,12 +1,12 @@
-//! Tells a controller that keeps changing an object back from a person's edit.
+//! Slows down the repairs of an object whose fields another controller keeps overwriting.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// This many repairs in a row make a fight.
+/// This many repairs in a row mean a conflict with another controller.
 const CONFLICT_THRESHOLD: u32 = 12;
-/// A repair that holds for this long ends the row.
+/// A repair that holds for this long resets the count.
 const RESET_AFTER: Duration = Duration::from_secs(10);
 
 /// The recent repairs of one object.
@@ -38,7 +38,7 @@ impl RepairBackoff {
         self.last + Duration::from_secs(seconds)
     }
 
-    /// When the row ends, unless another repair comes first.
+    /// When the count resets, unless another repair comes first.
     pub fn resets_at(&self) -> Instant {
         self.next_at() + RESET_AFTER
     }
@@ -52,7 +52,7 @@ impl RepairBackoff {
 mod tests {
     use super::*;
 
-    /// How many repairs ten minutes hold if each is undone after `gap`, and whether it is a fight.
+    /// How many repairs ten minutes hold if each is undone after `gap`, and whether that is a conflict.
     fn play(gap: Duration) -> (u32, bool) {
         let start = Instant::now();
         let (mut count, mut repairs) = (1, RepairBackoff::and_one(None, String::new(), start));

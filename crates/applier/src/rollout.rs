@@ -1,10 +1,12 @@
-//! The rollout of one accepted release, and its upkeep afterwards, as a synchronous state machine.
+//! The rollout of one accepted release, and its repair afterwards, as a synchronous state machine.
 //!
-//! The task feeds it news and carries out the visits that it asks for.
+//! The task feeds it watch events and results, and runs the reconciles that it asks for.
 
+mod deadline;
 mod object_state;
 mod outcomes;
 mod phases;
+mod prune_order;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -14,8 +16,8 @@ mod work_queue;
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, InstallOrder, ObjectNote};
-use relsync_cluster::Priority;
-use relsync_model::{ApplierRecord, ApplyPolicy, Suspension};
+use relsync_cluster::{Priority, clock};
+use relsync_model::{ApplierRecord, ApplyPolicy, DesiredObjects, ObjectFailure, Suspension};
 use relsync_payload::Release;
 use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
@@ -23,17 +25,19 @@ use tokio::time::Instant;
 use crate::{
     ApplyEvent,
     order::ApplyOrder,
-    reconcile::{Intent, ReconcileRequest, ReleaseObject, Wanted},
+    reconcile::{DesiredState, ReconcileRequest, ReleaseObject},
 };
+use deadline::ProgressClock;
 use object_state::{Lifecycle, ObjectState, object_states};
 use phases::Phase;
+pub(crate) use watch_events::KindToWatch;
 use work_queue::WorkQueue;
 
 /// How long routine changes to the inventory may stay unsaved.
 const SAVE_WITHIN: Duration = Duration::from_secs(5);
-/// A summary walks every object, so a burst of news shares one.
+/// A summary walks every object, so a burst of events shares one.
 const SUMMARY_GAP: Duration = Duration::from_millis(50);
-/// The size of release that those two are meant for.
+/// The size of release that those two intervals are meant for.
 const USUAL_OBJECTS: u32 = 5000;
 
 pub(crate) struct Rollout {
@@ -45,9 +49,9 @@ pub(crate) struct Rollout {
     phase: Phase,
     order: ApplyOrder,
     /// The release's objects, at the same indexes, and then the dropped ones.
-    object_states: Vec<ObjectState>,
+    objects: Vec<ObjectState>,
     work_queue: WorkQueue,
-    wanted: Arc<Wanted>,
+    desired: Arc<DesiredObjects>,
     default_namespace: Arc<str>,
     history: Vec<HistoryEntry>,
     /// The history as the store has it, which is all that status may show.
@@ -55,6 +59,11 @@ pub(crate) struct Rollout {
     left_behind: Vec<ObjectNote>,
     save_at: Option<Instant>,
     suspension: Option<Suspension>,
+    progress_clock: ProgressClock,
+    /// The failures in the last summary.
+    failures: Vec<ObjectFailure>,
+    /// Whether drift from before the rollout is still left for the rollout to overwrite.
+    defers_drift: bool,
     events: Vec<ApplyEvent>,
 }
 
@@ -65,7 +74,7 @@ pub(crate) struct Start {
     /// The releases before it, newest first.
     pub earlier: Vec<Arc<Release>>,
     pub applier_record: ApplierRecord,
-    /// The history in the store, which may lag behind the ledger's.
+    /// The history in the store, which may lag behind the record's.
     pub saved_history: Vec<HistoryEntry>,
     pub policy: Arc<ApplyPolicy>,
 }
@@ -80,48 +89,58 @@ impl Rollout {
             saved_history,
             policy,
         } = start;
-        let object_states = object_states(&release, &earlier, applier_record.inventory);
+        let now = Instant::now();
+        let progress_clock = ProgressClock::resume(&applier_record, now);
+        let objects = object_states(&release, &earlier, applier_record.inventory);
         let mut rollout = Self {
             order: ApplyOrder::new(release.clone()),
-            work_queue: WorkQueue::new(object_states.len()),
+            work_queue: WorkQueue::new(objects.len()),
             default_namespace: release.info.default_namespace.as_str().into(),
             phase: Phase::Waiting,
-            wanted: Arc::default(),
+            desired: Arc::default(),
             history: applier_record.history,
             left_behind: applier_record.left_behind,
             save_at: None,
             suspension: applier_record.suspension,
+            progress_clock,
+            failures: applier_record.failures,
+            defers_drift: true,
             events: Vec::new(),
             accepted,
             release,
             policy,
-            object_states,
+            objects,
             saved_history,
         };
-        rollout.note_wanted();
-        rollout.resume_phase();
-        rollout.note_suspension(Instant::now());
+        rollout.note_desired();
+        rollout.resume_phase(now);
+        rollout.restore_failures(now);
+        rollout.note_tolerated_drift(now);
+        if rollout.suspension == Some(Suspension::Ongoing) && !rollout.policy.suspend {
+            rollout.retry_failed_jobs(now);
+        }
+        rollout.note_suspension(now);
         rollout.enqueue_all();
         rollout
     }
 
     /// All that the next rollout, or the next process, needs to carry on.
     pub fn applier_record(&self) -> ApplierRecord {
-        let kept = self.object_states.iter().filter(|object_state| {
-            object_state.lifecycle != Lifecycle::Pruned
-                || object_state.entry.may_return_for().is_some()
+        let time = clock::now();
+        let kept = self.objects.iter().filter(|object| {
+            object.lifecycle != Lifecycle::Pruned || object.entry.may_return_for(time).is_some()
         });
         ApplierRecord {
             history: self.history.clone(),
-            inventory: kept
-                .map(|object_state| object_state.entry.clone())
-                .collect(),
+            inventory: kept.map(|object| object.entry.clone()).collect(),
             left_behind: self.left_behind.clone(),
             suspension: self.suspension,
+            failures: self.failures.clone(),
+            progress_millis: self.progress_millis(Instant::now()),
         }
     }
 
-    /// The ledger, if it is time to save it.
+    /// The record, if it is time to save it.
     pub fn take_save(&mut self, now: Instant) -> Option<ApplierRecord> {
         self.save_at
             .take_if(|due| *due <= now)
@@ -136,7 +155,7 @@ impl Rollout {
         self.save_at.is_some()
     }
 
-    /// Notes that a ledger with this history is in the store.
+    /// Notes that a record with this history is in the store.
     pub fn saved(&mut self, history: Vec<HistoryEntry>) {
         self.saved_history = history;
     }
@@ -160,7 +179,7 @@ impl Rollout {
 
     /// Spaces out work that grows with the release, so that its share of a rollout does not.
     fn scaled(&self, pause: Duration) -> Duration {
-        let objects = u32::try_from(self.object_states.len()).unwrap_or(u32::MAX);
+        let objects = u32::try_from(self.objects.len()).unwrap_or(u32::MAX);
         pause * (objects / USUAL_OBJECTS).max(1)
     }
 
@@ -170,13 +189,49 @@ impl Rollout {
 
     pub fn set_policy(&mut self, policy: Arc<ApplyPolicy>, now: Instant) {
         if self.policy.suspend && !policy.suspend {
-            self.object_states
-                .iter_mut()
-                .for_each(|object_state| object_state.failed_job = None);
+            self.retry_failed_jobs(now);
         }
+        self.note_tolerated_drift(now);
         self.policy = policy;
+        self.note_tolerated_drift(now);
         self.note_suspension(now);
         self.enqueue_all();
+    }
+
+    fn retry_failed_jobs(&mut self, now: Instant) {
+        let failed = self
+            .objects
+            .iter_mut()
+            .filter_map(|it| it.entry.failed.take());
+        if failed.count() > 0 {
+            self.save_by(now);
+        }
+    }
+
+    /// Marks the objects that the rollout will change and that may meanwhile be edited on purpose,
+    /// such as a CRD whose storage version an admin migrates while the release is suspended.
+    fn note_tolerated_drift(&mut self, now: Instant) {
+        let mut is_changed = false;
+        for object in self.objects.iter_mut().filter(|it| it.is_outdated) {
+            if self.policy.tolerates_drift(&object.entry.id) {
+                is_changed |= !std::mem::replace(&mut object.entry.keeps_drift, true);
+            }
+        }
+        if is_changed {
+            self.save_by(now);
+        }
+    }
+
+    /// Repairs the drift that was left for the rollout, because the rollout has to wait.
+    pub fn stop_deferring_drift(&mut self) {
+        if !std::mem::take(&mut self.defers_drift) {
+            return;
+        }
+        for (index, object) in self.objects.iter().enumerate() {
+            if object.drifted.is_some() && !object.is_reached {
+                self.work_queue.push(index, Priority::Repair);
+            }
+        }
     }
 
     fn enqueue_all(&mut self) {
@@ -184,123 +239,150 @@ impl Rollout {
         if is_install && self.policy.rollout.install_order == InstallOrder::Parallel {
             self.order.go_parallel();
         }
-        for index in 0..self.object_states.len() {
+        for index in 0..self.objects.len() {
             self.work_queue.push(index, Priority::Bulk);
         }
     }
 
-    /// The visits to start now.
+    /// The reconciles to start now.
     pub fn requests(&mut self, now: Instant) -> Vec<ReconcileRequest> {
         let mut requests = Vec::new();
         if self.policy.suspend {
             return requests;
         }
         self.work_queue.release_due(now);
+        self.checkpoint_progress(now);
         loop {
             self.advance(now);
             let mut settled_here = false;
-            while let Some((index, priority)) = self.work_queue.next() {
-                match self.intent(index) {
-                    Some(intent) => requests.push(self.request(index, intent, priority)),
+            while let Some((index, priority)) = self.work_queue.next(now) {
+                match self.desired_state(index) {
+                    Some(desired) => requests.push(self.request(index, desired, priority)),
                     None => {
                         self.leave_alone(index, now);
                         settled_here = true;
                     }
                 }
             }
-            if !settled_here {
+            let is_waiting = self.work_queue.is_idle()
+                && !matches!(self.phase, Phase::Waiting | Phase::Recording);
+            if settled_here {
+                continue;
+            }
+            if !(is_waiting && self.defers_drift) {
                 return requests;
             }
+            self.stop_deferring_drift();
         }
     }
 
-    /// When something falls due although no news comes.
+    /// When something falls due although no event comes.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let work = [self.work_queue.next_due(), self.phase.wake_at()]
-            .into_iter()
-            .flatten();
+        let work = [
+            self.work_queue.next_due(),
+            self.phase.wake_at(),
+            self.next_checkpoint(),
+        ]
+        .into_iter()
+        .flatten();
         work.filter(|_| !self.policy.suspend)
             .chain(self.save_at.filter(|due| *due > now))
             .min()
     }
 
-    /// Whether every object has had its first look, so that a summary tells the whole story.
+    /// Whether every object has been reconciled once, so that a summary is complete.
     pub fn is_idle(&self) -> bool {
         self.policy.suspend || self.work_queue.is_idle()
     }
 
-    fn intent(&self, index: usize) -> Option<Intent> {
-        let object_state = &self.object_states[index];
+    fn desired_state(&self, index: usize) -> Option<DesiredState> {
+        let object = &self.objects[index];
         let own = || ReleaseObject {
             release: self.release.clone(),
             index,
         };
-        match object_state.lifecycle {
-            _ if self.policy.is_unmanaged(&object_state.entry.id) => None,
+        let previous = |own: Option<ReleaseObject>| DesiredState::Previous {
+            manifests: own.into_iter().chain(object.earlier.clone()).collect(),
+            awaits_update: object.is_outdated
+                && (object.entry.keeps_drift || (self.defers_drift && !object.was_in_place)),
+        };
+        match object.lifecycle {
+            _ if self.policy.is_unmanaged(&object.entry.id) => None,
             Lifecycle::Desired if self.order.is_reached(index) || self.is_due_early(index) => {
-                Some(Intent::Apply(own()))
+                Some(DesiredState::Applied {
+                    manifest: own(),
+                    is_completed: matches!(self.phase, Phase::Completed),
+                })
             }
-            Lifecycle::Desired
-                if object_state.earlier.is_empty() && object_state.entry.applied.is_none() =>
-            {
+            Lifecycle::Desired if object.earlier.is_empty() && object.entry.applied.is_none() => {
                 None
             }
-            Lifecycle::Desired => Some(Intent::HoldPrevious(
-                [own()]
-                    .into_iter()
-                    .chain(object_state.earlier.clone())
-                    .collect(),
-            )),
-            Lifecycle::Obsolete if object_state.entry.pruning => None,
-            Lifecycle::Obsolete => Some(Intent::HoldPrevious(object_state.earlier.clone())),
-            Lifecycle::Pruning => Some(Intent::Prune),
+            Lifecycle::Desired => Some(previous(Some(own()))),
+            Lifecycle::Obsolete if object.entry.pruning => None,
+            Lifecycle::Obsolete => Some(previous(None)),
+            Lifecycle::Pruning => Some(DesiredState::Pruned),
             Lifecycle::Pruned => None,
         }
+    }
+
+    fn revision(&self) -> Option<u64> {
+        Some(self.accepted.as_ref()?.info().revision)
     }
 
     fn is_due_early(&self, index: usize) -> bool {
         matches!(self.phase, Phase::Applying) && self.release.objects[index].directives.early
     }
 
-    fn request(&mut self, index: usize, intent: Intent, priority: Priority) -> ReconcileRequest {
-        let object_state = &mut self.object_states[index];
-        object_state.has_watch_event = false;
-        object_state.is_reached = !matches!(intent, Intent::HoldPrevious(_));
-        let went_to = object_state
-            .entry
-            .namespace
-            .as_ref()
-            .filter(|_| object_state.lifecycle != Lifecycle::Desired);
+    fn request(
+        &mut self,
+        index: usize,
+        desired: DesiredState,
+        priority: Priority,
+    ) -> ReconcileRequest {
+        let (revision, default_namespace) =
+            (self.revision(), self.default_namespace_of(index).clone());
+        let object = &mut self.objects[index];
+        object.has_watch_event = false;
+        object.is_reached = !matches!(desired, DesiredState::Previous { .. });
+        if object.is_reached {
+            // A new release may fix what made the Job fail, even if the Job's own manifest is the same.
+            object
+                .entry
+                .failed
+                .take_if(|failed| Some(failed.revision) != revision);
+        }
         ReconcileRequest {
             token: index,
-            intent,
-            entry: object_state.entry.clone(),
-            watched: object_state.watched.clone(),
-            default_namespace: went_to.unwrap_or(&self.default_namespace).clone(),
-            is_needed: object_state.is_reached && !matches!(self.phase, Phase::Completed),
-            failed_job: object_state.failed_job.clone(),
+            desired,
+            entry: object.entry.clone(),
+            watched: object.watched.clone(),
+            default_namespace,
             policy: self.policy.clone(),
-            wanted: self.wanted.clone(),
+            desired_objects: self.desired.clone(),
             priority,
         }
     }
 
-    fn obsolete(&self) -> std::ops::Range<usize> {
-        self.release.objects.len()..self.object_states.len()
+    /// The namespace of an object whose manifest names none. A dropped one stays where it went.
+    fn default_namespace_of(&self, index: usize) -> &Arc<str> {
+        let object = &self.objects[index];
+        let went_to = object.entry.namespace.as_ref();
+        went_to
+            .filter(|_| object.lifecycle != Lifecycle::Desired)
+            .unwrap_or(&self.default_namespace)
     }
 
-    fn note_wanted(&mut self) {
+    fn obsolete(&self) -> std::ops::Range<usize> {
+        self.release.objects.len()..self.objects.len()
+    }
+
+    fn note_desired(&mut self) {
         if !self.obsolete().is_empty() {
-            let own = self.object_states[..self.obsolete().start].iter();
-            self.wanted = Arc::new(Wanted {
-                manifests: self
-                    .release
-                    .objects
-                    .iter()
-                    .map(|object| object.hash)
-                    .collect(),
+            let own = self.objects[..self.obsolete().start].iter();
+            self.desired = Arc::new(DesiredObjects {
+                manifests: self.release.objects.iter().map(|it| it.hash).collect(),
                 uids: own
-                    .filter_map(|object_state| Some(object_state.seen.as_ref()?.uid.clone()))
+                    .filter_map(|it| Some(it.seen.as_ref()?.uid.clone()))
                     .collect(),
             });
         }

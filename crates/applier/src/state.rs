@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use relsync_api::{Condition, HistoryEntry, ObjectNote, Progress};
-use relsync_model::{ApplyPolicy, truncate};
+use relsync_model::{ApplyPolicy, Reason, truncate};
 use relsync_payload::ObjectId;
+
+pub(crate) const MAX_MESSAGE_BYTES: usize = 600;
 
 /// Where the applier stands.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApplyState {
-    /// The steering that this state follows from.
+    /// The policy that this state follows from.
     pub policy: Arc<ApplyPolicy>,
     /// The revision of the accepted release that this state is about.
     pub revision: Option<u64>,
@@ -70,16 +72,16 @@ impl Notes {
     pub(crate) const MAX: usize = 20;
     const MAX_FAILURES: usize = 100;
 
-    pub(crate) fn add(&mut self, id: &ObjectId, reason: &str, message: &str) {
+    pub(crate) fn add(&mut self, id: &ObjectId, reason: Reason, message: &str) {
         self.add_within(Self::MAX, id, reason, message);
     }
 
     /// More of these are kept, since each needs someone to act.
-    pub(crate) fn add_failure(&mut self, id: &ObjectId, reason: &str, message: &str) {
+    pub(crate) fn add_failure(&mut self, id: &ObjectId, reason: Reason, message: &str) {
         self.add_within(Self::MAX_FAILURES, id, reason, message);
     }
 
-    fn add_within(&mut self, limit: usize, id: &ObjectId, reason: &str, message: &str) {
+    fn add_within(&mut self, limit: usize, id: &ObjectId, reason: Reason, message: &str) {
         self.count += 1;
         if self.first.len() < limit {
             self.first.push(note(id, reason, message));
@@ -101,14 +103,14 @@ impl std::fmt::Display for Notes {
     }
 }
 
-pub(crate) fn note(id: &ObjectId, reason: &str, message: &str) -> ObjectNote {
+pub(crate) fn note(id: &ObjectId, reason: Reason, message: &str) -> ObjectNote {
     ObjectNote {
         group: id.group.to_string(),
         kind: id.kind.to_string(),
         namespace: id.namespace.to_string(),
         name: id.name.to_string(),
-        reason: reason.to_owned(),
-        message: truncate(message, 600),
+        reason: reason.to_string(),
+        message: truncate(message, MAX_MESSAGE_BYTES),
     }
 }
 
@@ -119,7 +121,7 @@ pub enum ApplyEvent {
     Started(String),
     /// The rollout of this version completed.
     Completed(String),
-    /// An object was put back.
+    /// An object was restored.
     Repaired {
         /// The object.
         object: ObjectId,
@@ -128,6 +130,6 @@ pub enum ApplyEvent {
     },
     /// A dropped object was deleted.
     Pruned(ObjectId),
-    /// A dropped object was spared.
+    /// A dropped object was orphaned.
     LeftBehind(ObjectNote),
 }

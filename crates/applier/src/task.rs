@@ -1,4 +1,4 @@
-//! The applier's loop: waits for news, lets the rollout decide, and runs its visits.
+//! The applier's loop: waits for events, asks the rollout what to reconcile, and runs that.
 
 mod rebuild_inventory;
 mod record_writer;
@@ -6,10 +6,10 @@ mod record_writer;
 use std::{sync::Arc, time::Duration};
 
 use relsync_api::ClusterReleaseStatus;
-use relsync_cluster::{Cluster, rejoin};
+use relsync_cluster::{ApiResource, Cluster, Informer, Query, rejoin};
 use relsync_model::{ApplierRecord, ApplyPolicy};
 use relsync_payload::Release;
-use relsync_store::{AcceptedRelease, Store};
+use relsync_store::{AcceptedRelease, Decider, Store};
 use tokio::{
     sync::{mpsc, watch},
     task::{JoinError, JoinSet},
@@ -21,11 +21,11 @@ use tracing::Instrument;
 use crate::{
     ApplyEvent, ApplyState, Blocked,
     reconcile::{ApplyContext, ReconcileResult},
-    rollout::{Rollout, Start},
+    rollout::{KindToWatch, Rollout, Start},
 };
 use record_writer::RecordWriter;
 
-/// How long a restart may keep status as it was while it looks at every object.
+/// How long a restart may keep status as it was while it reconciles every object.
 const RESYNC_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The applier of one ClusterRelease, with all that it is connected to.
@@ -55,10 +55,10 @@ pub struct Applier {
 struct Carryover {
     applier_record: ApplierRecord,
     saved_history: Vec<relsync_api::HistoryEntry>,
-    /// Whether the record was missing or damaged, so that the ledger is in memory alone.
+    /// Whether the record was missing or damaged, so that the inventory is in memory alone.
     is_lost: bool,
     release: Option<Arc<AcceptedRelease>>,
-    /// Kept so that its watches keep running until the next rollout has joined them.
+    /// Kept so that its informers keep running until the next rollout has joined them.
     rollout: Option<Box<Rollout>>,
 }
 
@@ -85,17 +85,6 @@ impl Applier {
                     .is_some_and(Rollout::has_unsaved_changes)
             {
                 rollout.save_by(Instant::now());
-            }
-            let observed_status = self.reported.borrow().clone();
-            let revision = release.as_ref().map(|accepted| accepted.info().revision);
-            if carryover.rollout.is_none()
-                && observed_status
-                    .desired
-                    .as_ref()
-                    .map(|desired| desired.revision)
-                    == revision
-            {
-                rollout.inherit(&observed_status.failures, Instant::now());
             }
             self.drive(&mut rollout, carryover.rollout.take(), &mut records, &stop)
                 .await;
@@ -189,34 +178,15 @@ impl Applier {
         accepted: &AcceptedRelease,
         carryover: &mut Carryover,
     ) -> Vec<Arc<Release>> {
-        let completed = carryover
-            .applier_record
-            .history
-            .iter()
-            .find(|entry| entry.is_completed());
-        let oldest = completed.map_or(0, |entry| entry.revision);
-        let in_memory = carryover.release.take();
-        let mut releases = Vec::new();
-        for stored in accepted
-            .earlier()
-            .iter()
-            .filter(|stored| stored.info.revision >= oldest)
-        {
-            if let Some(known) = in_memory
-                .as_ref()
-                .filter(|known| *known.info() == stored.info)
-            {
-                releases.push(known.release().clone());
-                continue;
-            }
-            match record_writer::retry_until_answered(|| self.store.objects(stored)).await {
-                Ok(release) => releases.push(release),
-                Err(error) => {
-                    tracing::warn!(version = %stored.version, %error, "cannot repair from an earlier release")
-                }
-            }
-        }
-        releases
+        let (history, in_memory) = (&carryover.applier_record.history, carryover.release.take());
+        let read = || {
+            self.store
+                .installed_revisions(Some(accepted), history, in_memory.as_deref())
+        };
+        let revisions = record_writer::retry_until_answered(read)
+            .await
+            .unwrap_or_default();
+        revisions.into_iter().skip(1).map(|it| it.release).collect()
     }
 
     /// Runs `rollout` until another must take over, or until it is time to stop.
@@ -228,22 +198,19 @@ impl Applier {
         stop: &CancellationToken,
     ) {
         let (subscriber, mut changes) = mpsc::unbounded_channel();
-        let (name, management_cluster, target) = (
-            self.name.clone(),
-            self.management_cluster.clone(),
-            self.target.clone(),
-        );
         let context = Arc::new(ApplyContext {
-            name,
-            management_cluster,
-            target,
-            store: self.store.clone(),
+            name: self.name.clone(),
+            target: self.target.clone(),
+            decider: Decider::new(&self.store, &self.target),
             subscriber,
-            claims: Default::default(),
         });
+        let mut informers = JoinSet::new();
+        for kind in rollout.kinds_to_watch() {
+            informers.spawn(start_informer(self.target.clone(), kind));
+        }
         // The spec may have moved on while the rollout was being prepared.
         let teardown = rollout.is_teardown();
-        // An outage at home cannot be reported until it is over.
+        // An outage of the management cluster cannot be reported until it is over.
         let is_remote = !self.target.is_same_as(&self.management_cluster);
         let mut requests = JoinSet::new();
         let is_restart = previous.is_none() && !rollout.saved_history().is_empty();
@@ -251,6 +218,9 @@ impl Applier {
         let mut summarised_at = None;
         loop {
             let now = Instant::now();
+            if records.is_failing() {
+                rollout.stop_deferring_drift();
+            }
             for request in rollout.requests(now) {
                 requests.spawn(request.run(context.clone()).in_current_span());
             }
@@ -282,6 +252,8 @@ impl Applier {
                     next_change
                 }
             };
+            // A summary may have found a failure that must be saved.
+            records.save_if_due(rollout, now);
             let wake_at = rollout.wake_at(now).into_iter().chain(summary_due).min();
             tokio::select! {
                 biased;
@@ -297,6 +269,11 @@ impl Applier {
                 () = records.progress(rollout) => {}
                 () = self.target.until_outage_is(outage.is_none()), if is_remote => {}
                 Some(change) = changes.recv() => rollout.on_watch_event(change, Instant::now()),
+                Some(joined) = informers.join_next() => {
+                    if let Some(Some((kind, resource, informer))) = rejoin(joined) {
+                        rollout.watch_kind(kind, &resource, &informer, &context.subscriber, Instant::now());
+                    }
+                }
                 Some(joined) = requests.join_next() => finish(rollout, joined),
                 () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {}
             }
@@ -317,6 +294,19 @@ impl Applier {
         let _ = timeout(Duration::from_millis(500), drain).await;
         rollout.take_events().into_iter().for_each(&*self.observer);
     }
+}
+
+/// None if the kind is not served. Its objects' own reconciles then report that.
+async fn start_informer(
+    target: Cluster,
+    kind: KindToWatch,
+) -> Option<(KindToWatch, ApiResource, Informer)> {
+    let resource = target
+        .resolve(&kind.group, &kind.version, &kind.kind)
+        .await
+        .ok()?;
+    let informer = target.informer(Query::managed(resource.clone()));
+    Some((kind, resource, informer))
 }
 
 fn finish(rollout: &mut Rollout, joined: Result<ReconcileResult, JoinError>) {

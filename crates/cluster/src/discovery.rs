@@ -63,6 +63,13 @@ impl ApiResource {
         &self.0.api_version
     }
 
+    /// The API group; empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version()
+            .split_once('/')
+            .map_or("", |(group, _)| group)
+    }
+
     /// The kind's name.
     pub fn kind(&self) -> &str {
         &self.0.kind

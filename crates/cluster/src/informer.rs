@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{ApiError, CachedMeta, Cluster, Live, ObjectRef, Query, WatchEvent, version_number};
+use crate::{
+    ApiError, ApiResource, CachedMeta, Cluster, Live, ObjectRef, Query, WatchEvent, version_number,
+};
 
 #[derive(Default)]
 pub(crate) struct Informers(Mutex<HashMap<Query, Weak<Running>>>);
@@ -93,12 +95,13 @@ impl Entry {
 }
 
 impl Cache {
-    fn handle(&mut self, event: WatchEvent, kind: &str) {
+    fn handle(&mut self, event: WatchEvent, resource: &ApiResource) {
         let key = |live: &Live| (live.meta.namespace.clone(), live.meta.name.clone());
+        let cached = |live: &Live| live.cached_meta(resource.group(), resource.kind());
         match event {
             WatchEvent::ListBegan => self.lists += 1,
             WatchEvent::Listed(live) => {
-                let (entry, seen) = (self.entries.entry(key(&live)).or_default(), live.seen(kind));
+                let (entry, seen) = (self.entries.entry(key(&live)).or_default(), cached(&live));
                 entry.pending_notify |= entry.seen.as_ref() != Some(&seen);
                 (entry.seen, entry.list) = (Some(seen), self.lists);
             }
@@ -106,14 +109,14 @@ impl Cache {
             WatchEvent::Changed(live) => {
                 self.version = Some(version_number(&live.meta.resource_version));
                 let entry = self.entries.entry(key(&live)).or_default();
-                entry.seen = Some(live.seen(kind));
+                entry.seen = Some(cached(&live));
                 entry.notify(None, false);
             }
             WatchEvent::Deleted(live) => {
                 self.version = Some(version_number(&live.meta.resource_version));
                 let entry = self.entries.entry(key(&live)).or_default();
                 entry.seen = None;
-                entry.notify(Some(&live.seen(kind)), false);
+                entry.notify(Some(&cached(&live)), false);
                 if !entry.is_needed() {
                     self.entries.remove(&key(&live));
                 }
@@ -159,7 +162,7 @@ impl Cluster {
                     WatchEvent::Failed(error) => Some(Err(error.clone())),
                     _ => None,
                 };
-                filled.lock().handle(event, followed.resource().kind());
+                filled.lock().handle(event, followed.resource());
                 if outcome.is_some() {
                     report.send_replace(outcome);
                 }
@@ -248,15 +251,18 @@ mod tests {
     use serde_json::json;
 
     fn list(cache: &mut Cache, names: &[&str], version: &str) {
-        cache.handle(WatchEvent::ListBegan, "ConfigMap");
+        cache.handle(WatchEvent::ListBegan, &ApiResource::secrets());
         for name in names {
             let object = json!({"metadata": {"name": name, "resourceVersion": "1"}});
             cache.handle(
                 WatchEvent::Listed(Live::try_from(&object).unwrap()),
-                "ConfigMap",
+                &ApiResource::secrets(),
             );
         }
-        cache.handle(WatchEvent::ListEnded(version.into()), "ConfigMap");
+        cache.handle(
+            WatchEvent::ListEnded(version.into()),
+            &ApiResource::secrets(),
+        );
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use base64::prelude::*;
 use bytes::Bytes;
-use relsync_api::FIELD_MANAGER;
+use relsync_api::{Condition, FIELD_MANAGER};
+use relsync_model::{CachedMeta, JobEnd};
 use relsync_payload::{ContentHash, HASH_ANNOTATION, RELEASE_LABEL};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
@@ -81,6 +82,13 @@ impl Meta {
         self.annotations.get(HASH_ANNOTATION)?.parse().ok()
     }
 
+    /// Whether an annotation forbids pruning it.
+    pub fn opts_out_of_pruning(&self) -> bool {
+        self.annotations
+            .get("relsync.dev/prune")
+            .is_some_and(|value| value == "false")
+    }
+
     /// Whether relsync has applied to it. A copied label does not make this true.
     pub fn is_applied_by_relsync(&self) -> bool {
         self.managed_fields.iter().any(ManagedFields::is_our_apply)
@@ -137,33 +145,6 @@ pub fn version_number(resource_version: &str) -> u64 {
     resource_version.parse().unwrap_or(u64::MAX)
 }
 
-/// What a watch remembers of an object.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CachedMeta {
-    /// Its UID.
-    pub uid: Arc<str>,
-    /// Its resourceVersion.
-    pub resource_version: Arc<str>,
-    /// As [`Meta::owner`].
-    pub owner: Option<Arc<str>>,
-    /// As [`Meta::applied_hash`].
-    pub applied_hash: Option<ContentHash>,
-    /// While this stays the same, nobody has edited what relsync applied. Only kinds whose
-    /// generation follows their content have one.
-    pub metadata_hash: Option<ContentHash>,
-    /// How it ended, if it is a Job.
-    pub job_end: Option<JobEnd>,
-}
-
-/// How a Job ended.
-#[derive(Clone, Debug, PartialEq)]
-pub enum JobEnd {
-    /// It succeeded.
-    Complete,
-    /// It gave up, for this reason.
-    Failed(Box<str>),
-}
-
 impl Live {
     pub(crate) fn parse(json: Bytes) -> Result<Self, ApiError> {
         #[derive(Deserialize)]
@@ -196,6 +177,14 @@ impl Live {
         parsed.and_then(Result::ok).unwrap_or_default()
     }
 
+    /// The conditions in its status, less any that are malformed.
+    pub fn conditions(&self) -> Vec<Condition> {
+        let listed = self.field("status")["conditions"].take();
+        (listed.as_array().into_iter().flatten())
+            .filter_map(|condition| Condition::deserialize(condition).ok())
+            .collect()
+    }
+
     /// The decoded values, if this is a Secret.
     pub fn secret_data(&self) -> BTreeMap<String, Vec<u8>> {
         let data: BTreeMap<String, String> =
@@ -209,11 +198,13 @@ impl Live {
         serde_json::from_slice(&self.json).unwrap_or_default()
     }
 
-    /// What a watch would remember of this object, which is a `kind`.
-    pub fn seen(&self, kind: &str) -> CachedMeta {
+    /// What an informer would cache of this object, which is a `kind` of `group`.
+    pub fn cached_meta(&self, group: &str, kind: &str) -> CachedMeta {
         let meta = &self.meta;
         // Edits do not move a PriorityClass's generation.
-        let generation = meta.generation.filter(|_| kind != "PriorityClass");
+        let generation = meta
+            .generation
+            .filter(|_| (group, kind) != ("scheduling.k8s.io", "PriorityClass"));
         let metadata_hash = generation.map(|generation| {
             let (uid, deleting) = (&meta.uid, meta.deletion_timestamp.is_some());
             let text = format!(
@@ -229,11 +220,14 @@ impl Live {
             owner: meta.owner().map(Arc::from),
             applied_hash: meta.applied_hash(),
             metadata_hash,
-            job_end: (kind == "Job").then(|| self.job_end()).flatten(),
+            job_end: ((group, kind) == ("batch", "Job"))
+                .then(|| self.job_end())
+                .flatten(),
         }
     }
 
-    fn job_end(&self) -> Option<JobEnd> {
+    /// How the object ended, if it is a Job.
+    pub fn job_end(&self) -> Option<JobEnd> {
         let status = self.field("status");
         let mut holding = status["conditions"]
             .as_array()?
@@ -280,7 +274,7 @@ impl Live {
             } else {
                 let mut value: Value = serde_json::from_str(raw.get()).unwrap_or_default();
                 for pointer in &ignored {
-                    crate::write::pointer::set(&mut value, pointer, None);
+                    crate::pointer::set(&mut value, pointer, None);
                 }
                 ContentHash::of(value.to_string().as_bytes())
             };
@@ -320,7 +314,9 @@ mod tests {
         let metadata = json!({"uid": "u", "generation": 3, "labels": {"app": "web"}, "managedFields": [manager]});
         let live = Live::try_from(&json!({"metadata": metadata, "spec": {"replicas": 2}})).unwrap();
         let hashes = [
-            live.seen("Deployment").metadata_hash.unwrap(),
+            live.cached_meta("apps", "Deployment")
+                .metadata_hash
+                .unwrap(),
             live.content_hash(&[]),
         ];
         assert_eq!(

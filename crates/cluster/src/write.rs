@@ -4,12 +4,14 @@
 //! what the real write will do.
 
 mod field_conflicts;
+mod field_set;
 mod managers;
-pub(crate) mod pointer;
+
 mod preserve_fields;
 
 use bytes::Bytes;
 use http::Method;
+use relsync_model::may_recreate;
 use relsync_payload::{ContentHash, Object};
 use serde_json::{Value, json};
 
@@ -40,6 +42,9 @@ pub enum WriteError {
         .0.join(", ")
     )]
     Immutable(Vec<String>),
+    /// An immutable field changes, the object may be recreated, and a create would be admitted.
+    #[error("an immutable field changes, so it must be recreated")]
+    NeedsRecreate,
     /// A dry run cannot tell, since the live object's managedFields must be migrated first.
     #[error("its managedFields name an API version that is no longer served")]
     NeedsMigration,
@@ -53,14 +58,16 @@ impl Write<'_> {
     pub fn needs_live(&self) -> bool {
         !self.ignored.is_empty() || preserve_fields::is_scalable(self.object)
     }
+}
 
-    /// [`Live::content_hash`] less the fields that others may change.
-    pub fn content_hash(&self, live: &Live) -> ContentHash {
-        let mut ignored: Vec<_> = self.ignored.iter().map(String::as_str).collect();
-        if preserve_fields::leaves_replicas(self.object, live) {
+impl Live {
+    /// [`Live::content_hash`] under the manifest `object`, less the fields that others may change.
+    pub fn managed_content_hash(&self, object: &Object, ignored: &[String]) -> ContentHash {
+        let mut ignored: Vec<_> = ignored.iter().map(String::as_str).collect();
+        if preserve_fields::leaves_replicas(object, self) {
             ignored.push(preserve_fields::REPLICAS);
         }
-        live.content_hash(&ignored)
+        self.content_hash(&ignored)
     }
 }
 
@@ -71,15 +78,21 @@ impl Cluster {
             Ok(applied) => applied,
             Err(error) => self.recover_from_error(write, error).await?,
         };
-        if write.dry_run {
-            return Ok(applied);
-        }
-        let Some(entries) = managers::adopt_field_managers(write.object, &applied.meta) else {
+        let Some(adoption) = managers::Adoption::of(write.object, &applied.meta) else {
             return Ok(applied);
         };
-        // Now that they are ours, applying again removes the fields that the manifest lacks.
+        if write.dry_run {
+            // A dry run stores no managedFields for a second apply to go by, so the fields are removed here.
+            let patch = adoption.removal_patch(&applied.value());
+            return Ok(self.patch_at_version(write, &applied, patch).await?);
+        }
+        // Once relsync owns the former installer's fields, a second apply removes those that the manifest lacks.
         let live = self
-            .patch_at_version(write, &applied, vec![managers::replace(entries)])
+            .patch_at_version(
+                write,
+                &applied,
+                vec![managers::replace(adoption.into_entries())],
+            )
             .await?;
         Ok(self.apply_once(write, Some(&live)).await?)
     }
@@ -103,10 +116,7 @@ impl Cluster {
             })
             .await;
         match result {
-            // Unlike a missing namespace, a missing kind has no name to quote.
-            Err(ApiError::Status {
-                code: 404, message, ..
-            }) if !message.contains('"') => {
+            Err(error) if error.is_unknown_kind() => {
                 let resource = &write.address.resource;
                 self.forget(resource);
                 Err(ApiError::NotServed(format!(
@@ -127,14 +137,15 @@ impl Cluster {
     ) -> Result<Live, WriteError> {
         let causes = error.causes();
         if !causes.is_empty() && causes.iter().all(|cause| cause.immutable) {
-            if write.object.directives.recreate {
+            if may_recreate(write.object) {
                 self.could_create(write).await?;
+                return Err(WriteError::NeedsRecreate);
             }
             return Err(WriteError::Immutable(
                 causes.iter().map(|c| c.field.clone()).collect(),
             ));
         }
-        let stale_version = managers::is_stale_version(&error);
+        let stale_version = error.is_stale_field_manager();
         if !stale_version && error.code() != Some(422) {
             return Err(error.into());
         }
@@ -172,13 +183,6 @@ impl Cluster {
     async fn could_create(&self, write: Write<'_>) -> Result<(), ApiError> {
         let path = write.address.collection() + &write_options(true);
         let body = Bytes::copy_from_slice(write.object.body.get().as_bytes());
-        // The old object still holds its name, its share of a quota, and its addresses and ports.
-        let is_due_to_the_old = |error: &ApiError| {
-            let message = error.to_string();
-            error.code() == Some(409)
-                || message.contains("exceeded quota")
-                || message.contains("already allocated")
-        };
         match self
             .call(Call {
                 body,
@@ -186,7 +190,7 @@ impl Cluster {
             })
             .await
         {
-            Err(error) if !is_due_to_the_old(&error) => Err(error),
+            Err(error) if !error.is_already_taken() => Err(error),
             _ => Ok(()),
         }
     }

@@ -1,5 +1,6 @@
 //! Judges a whole candidate against the cluster, without writing anything.
 
+mod actions;
 mod apply_estimate;
 mod crd_safety;
 mod delta;
@@ -15,12 +16,14 @@ mod ownership;
 mod prune_limit;
 mod risk;
 mod summary;
-
 mod update_path;
 mod upgradeable;
 
 pub(crate) use self::{
-    apply_estimate::ApplyEstimate, delta::Delta, dry_run::DRY_RUN_TRIES, outcome::each,
+    apply_estimate::ApplyEstimate,
+    delta::Delta,
+    dry_run::{Simulated, Simulator},
+    outcome::each,
     summary::summarise,
 };
 
@@ -32,25 +35,24 @@ use futures::{
 };
 use relsync_api::{Check, CheckResult, ClusterReleaseSpec};
 use relsync_cluster::{Cluster, Informer, Live, ObjectRef};
-use relsync_model::{Baseline, CheckName, truncate};
+use relsync_model::{ApplyPolicy, Baseline, CheckName, truncate};
 use relsync_payload::Release;
-use relsync_store::Store;
+use relsync_store::{Decider, Store};
 use tokio::time::{Instant, timeout_at};
 
-use self::outcome::CheckOutcome;
+use self::{actions::Actions, outcome::CheckOutcome};
 use crate::{AcceptancePolicy, KnownRisk, Update};
 
-/// Each piece of evidence costs a watch while the candidate waits.
+/// Each trigger costs a watch while the candidate waits.
 const MAX_RECHECK_TRIGGERS: usize = 16;
 const MAX_MESSAGE_BYTES: usize = 2500;
-const OWNERSHIP: &str = "Ownership";
 
 /// A candidate, and all that it is judged by.
 #[derive(Clone, Copy)]
 pub(crate) struct CheckInput<'a> {
     /// The ClusterRelease's name.
     pub name: &'a str,
-    /// Its spec, for the waivers, overrides, limits, handovers and dependencies.
+    /// Its spec, for the waivers, overrides, limits, takeovers and dependencies.
     pub spec: &'a ClusterReleaseSpec,
     /// What the channel has against this update.
     pub risks: &'a [KnownRisk],
@@ -65,7 +67,6 @@ pub(crate) struct CheckInput<'a> {
     /// What is installed.
     pub baseline: &'a Baseline,
     /// The release's part of the store, through which other releases are found.
-    #[allow(dead_code)]
     pub store: &'a Store,
     /// The candidate was accepted before and the store lost it, so only DryRun and Ownership apply.
     pub recovering: bool,
@@ -80,13 +81,13 @@ pub(crate) struct CheckInput<'a> {
 pub(crate) struct CheckReport {
     /// Every check's result, with waivers applied, in a fixed order.
     pub checks: Vec<Check>,
-    /// Objects whose change may end a refusal.
+    /// Objects whose change may end a rejection.
     pub triggers: Vec<RecheckTrigger>,
-    /// Watches that the applier will want too. Holding them until it has joined saves their lists.
+    /// Informers that the applier needs too. Keeping them running until it starts saves a list of each kind.
     pub informers: Vec<Informer>,
 }
 
-/// An object as a refusing check read it.
+/// An object as a failed check read it.
 pub(crate) struct RecheckTrigger {
     pub cluster: Cluster,
     pub address: ObjectRef,
@@ -106,16 +107,14 @@ impl RecheckTrigger {
 
 /// Runs all checks, concurrently.
 pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
-    let accepted = input.baseline.accepted.as_ref().map(|it| &*it.release);
-    let delta = Delta::new(accepted, input.candidate, &input.spec.overrides);
-    let mut checks = start(input, &delta);
-    let is_risk = |name: &str| input.risks.iter().any(|risk| risk.name == name);
-    let runs = |name: &str| {
-        input
-            .acceptance_policy
-            .runs_check(&CheckName::Gate(name.into()))
-    };
-    checks.retain(|(name, _)| runs(name) || is_risk(name));
+    let policy = ApplyPolicy::new(input.spec, false);
+    let delta = Delta::new(input.baseline, input.candidate, &policy);
+    let decider = Decider::new(input.store, input.target);
+    let actions = LazyActions::new();
+    let mut checks = start(input, &delta, &decider, &actions);
+    checks.retain(|(name, _)| {
+        matches!(name, CheckName::Risk(_)) || input.acceptance_policy.runs_check(name)
+    });
     checks.extend(added(input));
     let (names, pending): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
     let mut bounded = Vec::new();
@@ -123,7 +122,10 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
         bounded.push(timeout_at(input.deadline, check));
     }
 
-    let (request, version) = (&input.spec.desired_update, &input.candidate.info.version);
+    let (request, version) = (
+        input.spec.desired_update.as_ref(),
+        &input.candidate.info.version,
+    );
     let mut report = CheckReport::default();
     for (name, outcome) in names.into_iter().zip(join_all(bounded).await) {
         let mut outcome = outcome.unwrap_or_else(|_| {
@@ -131,79 +133,100 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
                 "it did not end in time; look for a slow admission webhook, or raise spec.loadTimeout",
             )
         });
-        if outcome.result.refuses()
-            && CheckName::Gate(name.to_owned()).is_waived(request.as_ref(), version)
-            && (name != OWNERSHIP
-                || request
-                    .as_ref()
-                    .is_some_and(|it| it.waive.iter().any(|it| it.check == name)))
-        {
+        if outcome.result.refuses() && name.is_waived(request, version) {
             outcome.result = CheckResult::Waived;
         }
         if outcome.result.refuses() {
             report.triggers.extend(outcome.triggers);
         }
-        report.informers.extend(outcome.informers);
-        report.checks.push(Check {
-            name: name.to_owned(),
-            result: outcome.result,
-            message: truncate(&outcome.message, MAX_MESSAGE_BYTES),
-        });
+        report.checks.push(name.with(
+            outcome.result,
+            truncate(&outcome.message, MAX_MESSAGE_BYTES),
+        ));
     }
     // Every cause has to clear, so whichever are watched, the recheck finds the rest.
     report.triggers.truncate(MAX_RECHECK_TRIGGERS);
     report
+        .informers
+        .extend(actions.into_inner().into_iter().flat_map(|it| it.informers));
+    report
 }
 
+/// Decided by the first check that needs them, since that takes a list of each kind.
+type LazyActions<'a> = tokio::sync::OnceCell<Actions<'a>>;
+
 /// The checks that apply, by name, in the order in which they are reported.
-fn start<'a>(
+fn start<'a, 'd: 'a>(
     input: CheckInput<'a>,
-    delta: &'a Delta<'a>,
-) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
-    let dry_run = ("DryRun", dry_run::check(input, delta).boxed());
-    let ownership = (OWNERSHIP, ownership::check(input, delta).boxed());
+    delta: &'a Delta<'d>,
+    decider: &'a Decider,
+    actions: &'a LazyActions<'d>,
+) -> Vec<(CheckName, BoxFuture<'a, CheckOutcome>)> {
+    let actions =
+        move || actions.get_or_init(move || Actions::decide(input.target, decider, delta));
+    let dry_run = async move { dry_run::check(input, delta, decider, actions().await).await };
+    let ownership = async move { ownership::check(input, delta, actions().await).await };
+    let (dry_run, ownership) = (
+        (CheckName::DryRun, dry_run.boxed()),
+        (CheckName::Ownership, ownership.boxed()),
+    );
     if input.recovering {
         return vec![dry_run, ownership];
     }
-    let info = &input.candidate.info;
-    let transition = input.baseline.transition_to(input.image);
+    let (info, baseline) = (&input.candidate.info, input.baseline);
+    let transition = baseline.transition_to(input.image);
     let known = |outcome| ready(outcome).boxed();
     let mut checks = vec![
         (
-            "Downgrade",
-            known(downgrade::check(transition, &info.version)),
+            CheckName::Downgrade,
+            known(downgrade::check(transition, baseline, &info.version)),
         ),
-        ("UpdatePath", known(update_path::check(transition, info))),
         (
-            "KubernetesVersion",
+            CheckName::UpdatePath,
+            known(update_path::check(transition, baseline, info)),
+        ),
+        (
+            CheckName::KubernetesVersion,
             kubernetes_version::check(input).boxed(),
         ),
-        ("Upgradeable", upgradeable::check(input, transition).boxed()),
-        ("Dependencies", dependencies::check(input).boxed()),
+        (
+            CheckName::Upgradeable,
+            upgradeable::check(input, transition).boxed(),
+        ),
+        (CheckName::Dependencies, dependencies::check(input).boxed()),
     ];
+    let gates: Vec<_> = info
+        .config
+        .gates
+        .iter()
+        .map(|it| CheckName::gate(&it.name))
+        .collect();
     for known_risk in input
         .risks
         .iter()
         .filter(|_| transition.update_from().is_ok())
     {
-        let outcome = risk::check(known_risk, input);
-        checks.push((&known_risk.name, known(outcome)));
+        checks.push((
+            CheckName::risk(&known_risk.name, gates.iter()),
+            known(risk::check(known_risk, input)),
+        ));
     }
-    for gate in &info.config.gates {
-        checks.push((&gate.name, gate::check(input, transition, gate).boxed()));
+    for (name, gate) in gates.into_iter().zip(&info.config.gates) {
+        checks.push((name, gate::check(input, transition, gate).boxed()));
     }
-    let prune_limit = prune_limit::check(transition, delta, input.spec.prune_limit);
+    let crd_safety = async move { crd_safety::check(input, delta, decider, actions().await).await };
+    let prune_limit = prune_limit::check(transition, baseline, delta, input.spec.prune_limit);
     checks.extend([
-        ("CRDUpgradeSafety", crd_safety::check(input, delta).boxed()),
+        (CheckName::CrdUpgradeSafety, crd_safety.boxed()),
         dry_run,
         ownership,
-        ("PruneLimit", known(prune_limit)),
+        (CheckName::PruneLimit, known(prune_limit)),
     ]);
     checks
 }
 
 /// The checks that `acceptance_policy` adds, if the candidate is an update.
-fn added<'a>(input: CheckInput<'a>) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>)> {
+fn added<'a>(input: CheckInput<'a>) -> Vec<(CheckName, BoxFuture<'a, CheckOutcome>)> {
     let Some(accepted) = &input.baseline.accepted else {
         return Vec::new();
     };
@@ -216,6 +239,6 @@ fn added<'a>(input: CheckInput<'a>) -> Vec<(&'a str, BoxFuture<'a, CheckOutcome>
     let outcome =
         |result: Result<_, _>| result.map_or_else(CheckOutcome::failed, CheckOutcome::passed);
     (input.acceptance_policy.added_checks(&update).into_iter())
-        .map(|(name, result)| (name, ready(outcome(result)).boxed()))
+        .map(|(name, result)| (CheckName::Policy(name), ready(outcome(result)).boxed()))
         .collect()
 }

@@ -3,7 +3,7 @@
 mod changes;
 mod redact;
 
-pub use changes::{Action, Change};
+pub use changes::Change;
 
 use relsync_api::{Candidate, ClusterRelease, LoadStep};
 use relsync_source::Reference;

@@ -6,7 +6,7 @@ use relsync_api::{HistoryEntry, HistoryState, ObjectNote, Time};
 use relsync_payload::{ContentHash, Object, ObjectId};
 use serde::{Deserialize, Serialize};
 
-use crate::AcceptanceInfo;
+use crate::{AcceptanceInfo, CachedMeta};
 
 const MAX_HISTORY: usize = 50;
 /// The API server gives up on a request after a minute.
@@ -18,13 +18,44 @@ const MAX_WRITE_DURATION: Duration = Duration::from_secs(70);
 pub struct ApplierRecord {
     /// Newest first.
     pub history: Vec<HistoryEntry>,
-    /// Every object that may exist because of this release. One enters before it is created, and
-    /// leaves once it has stayed gone or is given up.
+    /// Every object that may exist because of this release. An object is saved here before it is
+    /// created, and removed once it has stayed deleted or is orphaned.
     pub inventory: Vec<InventoryEntry>,
-    /// What the newest rollout spared.
+    /// The objects that the newest rollout orphaned.
     pub left_behind: Vec<ObjectNote>,
     /// The last suspension of the newest rollout.
     pub suspension: Option<Suspension>,
+    /// The objects that make the release `Failing`, so that a restart does not clear the condition.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<ObjectFailure>,
+    /// For how long an operator has worked on the newest rollout, until that completes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress_millis: Option<u64>,
+}
+
+/// An object that cannot be applied or pruned, or is unhealthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectFailure {
+    /// Which object it is.
+    pub id: ObjectId,
+    /// Whether the object is applied, and fails only by its health.
+    pub is_unhealthy: bool,
+    /// The cause.
+    pub message: String,
+}
+
+/// A Job that gave up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedJob {
+    /// The hash of its manifest.
+    pub manifest: ContentHash,
+    /// Its UID.
+    pub uid: Arc<str>,
+    /// The revision under which it failed. The rollout of a later one runs it again.
+    pub revision: u64,
+    /// The Job controller's explanation.
+    pub message: Box<str>,
 }
 
 /// The last suspension of a rollout, whose deadline starts again when it is resumed.
@@ -63,7 +94,14 @@ pub struct InventoryEntry {
     /// The manifest of the Job that completed, which is not run again when its TTL removes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<ContentHash>,
-    /// Pruning has begun on it, so that not even a later process puts it back.
+    /// The last run of the Job, if that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<Box<FailedJob>>,
+    /// It may have been edited on purpose while repairs were off, and the accepted release changes
+    /// it. It is not restored to its old manifest while it waits for the rollout.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_drift: bool,
+    /// Pruning has started, so the object is no longer repaired, not even after a restart.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[serde(rename = "doomed")]
     pub pruning: bool,
@@ -72,7 +110,7 @@ pub struct InventoryEntry {
     pub gone_since: Option<Time>,
 }
 
-/// An object that matched its manifest. While it stays so, not even a restart needs to read it.
+/// An object as it was when it matched its manifest. While it stays so, a restart need not read it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Applied {
@@ -97,6 +135,15 @@ pub struct Applied {
     pub healthy: bool,
 }
 
+impl Applied {
+    /// Whether the object's metadata alone shows that nobody has edited it since it matched.
+    pub fn is_current(&self, live: &CachedMeta) -> bool {
+        self.uid == live.uid
+            && (self.resource_version == live.resource_version
+                || (live.metadata_hash.is_some() && live.metadata_hash == self.metadata_hash))
+    }
+}
+
 impl InventoryEntry {
     /// The entry of an object that has not been applied yet.
     pub fn new(object: &Object) -> Self {
@@ -110,14 +157,24 @@ impl InventoryEntry {
             versioned: object.directives.versioned,
             applied: None,
             finished: None,
+            failed: None,
+            keeps_drift: false,
             pruning: false,
             gone_since: None,
         }
     }
 
-    /// For how much longer a write that was given up on may bring this pruned object back.
-    pub fn may_return_for(&self) -> Option<Duration> {
-        MAX_WRITE_DURATION.checked_sub(self.gone_since?.elapsed())
+    /// What the object was like when it last matched `manifest`; none if it was given another one since.
+    pub fn applied_as(&self, manifest: &Object) -> Option<&Applied> {
+        self.applied
+            .as_ref()
+            .filter(|applied| applied.manifest == manifest.hash)
+    }
+
+    /// For how long after `now` a timed-out write may still recreate this pruned object.
+    pub fn may_return_for(&self, now: Time) -> Option<Duration> {
+        let gone_for = now.timestamp().duration_since(self.gone_since?.timestamp());
+        MAX_WRITE_DURATION.checked_sub(gone_for.try_into().unwrap_or_default())
     }
 
     /// This entry, for a release in which the object is `object`.
@@ -125,6 +182,8 @@ impl InventoryEntry {
         Self {
             applied: self.applied,
             finished: self.finished,
+            failed: self.failed,
+            keeps_drift: self.keeps_drift,
             ..Self::new(object)
         }
     }

@@ -81,6 +81,15 @@ impl Baseline {
         parse_version(&entry.version).ok()
     }
 
+    /// The versions that an update has to start from: the accepted one and, while that has not
+    /// completed, the completed one, which parts of the cluster still run.
+    pub fn starting_versions(&self) -> Vec<Version> {
+        let accepted = self.accepted.as_ref().map(|it| it.version().clone());
+        let mut versions = Vec::from_iter(accepted.into_iter().chain(self.completed_version()));
+        versions.dedup();
+        versions
+    }
+
     /// The history entry of the accepted revision, once its rollout has begun.
     pub fn rollout(&self) -> Option<&HistoryEntry> {
         let number = self.accepted.as_ref()?.number;

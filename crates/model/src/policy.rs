@@ -1,7 +1,7 @@
-//! The settings that reach the applier directly.
+//! The settings of a spec that go straight to the applier, without making a new candidate.
 
 use relsync_api::{ClusterReleaseSpec, DriftPolicy, Override, Rollout, TakeOver};
-use relsync_payload::ObjectId;
+use relsync_payload::{ContentHash, ObjectId};
 
 /// How to treat the accepted release. A change takes effect at once, whatever the loader is doing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,13 +20,13 @@ pub struct ApplyPolicy {
 }
 
 impl ApplyPolicy {
-    /// The steering in `spec`. Once its release `is_deleted`, every object is pruned or left as it is.
+    /// The policy in `spec`. Once the ClusterRelease `is_deleted`, its objects are either pruned or left alone.
     pub fn new(spec: &ClusterReleaseSpec, is_deleted: bool) -> Self {
         let teardown = is_deleted && spec.deletion_policy == relsync_api::DeletionPolicy::Delete;
         Self {
             rollout: spec.rollout,
             drift: spec.drift,
-            // Giving up a teardown must not bring back what it has deleted.
+            // A change to `Orphan` in the middle of a teardown must not recreate the deleted objects.
             suspend: spec.suspend || (is_deleted && !teardown),
             take_over: spec.take_over.clone(),
             overrides: spec.overrides.clone(),
@@ -50,6 +50,21 @@ impl ApplyPolicy {
             .collect()
     }
 
+    /// Identifies the ignored fields of `id`. An object that matched while fields were ignored may not match without.
+    pub fn ignored_fields_hash(&self, id: &ObjectId) -> Option<ContentHash> {
+        let ignored = self.ignored_fields(id);
+        (!ignored.is_empty()).then(|| ContentHash::of(ignored.join("\0").as_bytes()))
+    }
+
+    /// Whether an edit of `id` may stay in the cluster unrepaired.
+    pub fn tolerates_drift(&self, id: &ObjectId) -> bool {
+        self.suspend
+            || self.drift == DriftPolicy::Report
+            || self
+                .overrides_of(id)
+                .any(|it| it.unmanaged || !it.ignore_fields.is_empty())
+    }
+
     /// Whether the health of `id` counts.
     pub fn waits_for_health(&self, id: &ObjectId) -> bool {
         self.rollout.wait_for_health && !self.overrides_of(id).any(|o| o.ignore_health)
@@ -59,4 +74,9 @@ impl ApplyPolicy {
 /// `id` as the API's selectors take it: group, kind, namespace and name.
 pub fn id_parts(id: &ObjectId) -> [&str; 4] {
     [&id.group, &id.kind, &id.namespace, &id.name]
+}
+
+/// Whether `id` is of a built-in kind that runs Pods.
+pub fn is_workload(id: &ObjectId) -> bool {
+    matches!(&*id.group, "apps" | "batch") || id.is("", "Pod") || id.is("", "ReplicationController")
 }

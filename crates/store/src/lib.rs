@@ -6,16 +6,19 @@
 
 mod baseline;
 mod blob;
+mod decider;
 mod error;
 mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod payload;
+mod peers;
 mod record;
 mod releases;
 mod secrets;
 mod stored_objects;
 
+pub use decider::{Decider, Observed};
 pub use error::StoreError;
 pub use format::{STORE_LABEL, Versioned};
 pub use payload::{PackedPayload, PayloadInput};

@@ -3,9 +3,9 @@ use crate::testing::release;
 use proptest::prelude::*;
 
 proptest! {
-    /// Objects get healthy, and relapse, in any order that the gates allow.
+    /// Objects get healthy, and relapse, in any order that is allowed.
     #[test]
-    fn no_object_is_reached_out_of_turn_and_all_are_in_the_end(
+    fn no_object_is_reached_out_of_order_and_all_are_in_the_end(
         files in prop::collection::btree_set((1..4u8, 0..3u8, 0..4u8), 1..20),
         choices in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize), 0..200),
     ) {
@@ -48,7 +48,7 @@ proptest! {
 }
 
 #[test]
-fn a_parallel_install_ignores_levels_and_goes_on_past_a_refusal() {
+fn a_parallel_install_ignores_levels_and_goes_on_past_a_failed_apply() {
     let names = ["0000_10_a_1.yaml", "0000_10_a_2.yaml", "0000_20_b_1.yaml"].map(String::from);
     let mut order = ApplyOrder::new(release("1.0.0", &names));
     order.go_parallel();

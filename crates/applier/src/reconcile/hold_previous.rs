@@ -1,6 +1,7 @@
-//! Repairs an object that the rollout has not reached, without moving it forwards or backwards.
+//! Repairs an object that the rollout has not reached, to the manifest that it was last given.
 
-use relsync_cluster::CacheLookup;
+use relsync_cluster::{ApiError, CacheLookup};
+use relsync_model::Intent;
 
 use super::{ObjectReconciler, ReconcileError, ReconcileOutcome, ReleaseObject};
 
@@ -8,45 +9,40 @@ impl ObjectReconciler<'_> {
     pub(super) async fn hold_previous(
         &mut self,
         manifests: &[ReleaseObject],
+        awaits_update: bool,
     ) -> Result<ReconcileOutcome, ReconcileError> {
-        let find = |hash| {
-            manifests
-                .iter()
-                .find(|manifest| Some(manifest.hash) == hash)
-        };
+        let find = |hash| manifests.iter().find(|it| Some(it.hash) == hash);
         let entry = &self.request.entry;
-        let recorded = find(
-            entry
-                .applied
-                .as_ref()
-                .map(|applied| applied.manifest)
-                .or(entry.finished),
-        );
+        let recorded = find((entry.applied.as_ref().map(|it| it.manifest)).or(entry.finished));
         let Some(likely) = recorded.or(manifests.last()) else {
             return Ok(ReconcileOutcome::Untouched);
         };
         let watched = match self.locate(&likely.version).await {
             Ok(watched) => watched,
-            // It was never applied, or the rollout has retired its API version already.
-            Err(relsync_cluster::ApiError::NotServed(_)) => return Ok(ReconcileOutcome::Untouched),
+            // The object was never applied, or the rollout has retired its API version already.
+            Err(ApiError::NotServed(_)) => return Ok(ReconcileOutcome::Untouched),
             Err(error) => return Err(error.into()),
         };
         watched.informer.listed().await?;
-        let since = entry
-            .applied
-            .as_ref()
-            .map(|applied| &*applied.resource_version);
-        match watched.informer.lookup(&watched.address, since) {
-            CacheLookup::Present(seen) => self.seen = Some(seen),
+        match watched
+            .informer
+            .lookup(&watched.address, self.last_written_version())
+        {
+            CacheLookup::Present(cached) => self.seen = Some(cached),
             CacheLookup::Absent => {}
-            // The watch has yet to show the last rollout's write, which must not be undone.
+            // The informer has yet to show the last rollout's write, which must not be undone.
             CacheLookup::Behind => drop(self.read(&watched.address).await?),
         }
-        // The object knows better than the record, which lags behind after a crash.
+
+        // The object's hash annotation outranks the inventory, which lags behind after a crash.
         let stamped = self.seen.as_ref().and_then(|seen| seen.applied_hash);
-        let is_alias = stamped.is_some_and(|hash| self.request.wanted.manifests.contains(&hash));
+        let is_alias =
+            stamped.is_some_and(|hash| self.request.desired_objects.manifests.contains(&hash));
         match find(stamped).or(recorded.filter(|_| !is_alias)) {
-            Some(manifest) => self.sync(manifest).await,
+            Some(manifest) if awaits_update => {
+                self.apply(manifest, Intent::AwaitUpdate(manifest)).await
+            }
+            Some(manifest) => self.apply(manifest, Intent::Repair(manifest)).await,
             None => Ok(ReconcileOutcome::Untouched),
         }
     }

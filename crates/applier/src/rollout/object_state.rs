@@ -3,9 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use relsync_api::Condition;
-use relsync_cluster::CachedMeta;
-use relsync_model::InventoryEntry;
-use relsync_payload::{ContentHash, Release};
+use relsync_model::{CachedMeta, InventoryEntry, Reason};
+use relsync_payload::Release;
 use tokio::time::Instant;
 
 use crate::{
@@ -18,11 +17,11 @@ use crate::{
 pub(super) enum Lifecycle {
     /// The release has it.
     Desired,
-    /// The release lacks it. It is kept in place until its time comes.
+    /// The release lacks it. It is still repaired until pruning reaches it.
     Obsolete,
-    /// Its time has come.
+    /// Pruning has started. The object is no longer repaired, and is deleted at its next reconcile.
     Pruning,
-    /// It is pruned or given up. If a late write brings it back, it is doomed again.
+    /// It is pruned or orphaned. If a late write recreates it, it is pruned again.
     Pruned,
 }
 
@@ -32,23 +31,27 @@ pub(super) struct ObjectState {
     /// Its manifests in earlier releases, newest first.
     pub earlier: Vec<ReleaseObject>,
     pub watched: Option<WatchedRef>,
-    /// As the last visit left it.
+    /// The object as the last reconcile left it.
     pub seen: Option<CachedMeta>,
-    /// Whether the watch spoke while a visit was under way.
+    /// Whether a watch event came while a reconcile was under way.
     pub has_watch_event: bool,
-    /// Whether the visit under way is for this rollout, and not just upkeep of an earlier one.
+    /// Whether the last reconcile was for this rollout, and not a repair to an earlier release.
     pub is_reached: bool,
+    /// Whether any reconcile of this rollout has ended.
+    pub is_reconciled: bool,
+    /// Whether the object has a manifest that the rollout is going to replace or prune.
+    pub is_outdated: bool,
+    /// Whether this rollout has seen the object free of drift.
+    pub was_in_place: bool,
     pub issue: Option<Box<ObjectIssue>>,
     pub failure: Option<Box<Failure>>,
     pub repairs: Option<Box<RepairBackoff>>,
     pub conditions: Option<Vec<Condition>>,
-    /// What has happened to it, under `drift: ReconcileResult`.
+    /// The drift that is left alone.
     pub drifted: Option<Box<str>>,
-    /// The manifest of the Job that failed, and why it did.
-    pub failed_job: Option<Box<(ContentHash, Box<str>)>>,
 }
 
-/// Anything but "all is well" from the last visit that succeeded.
+/// What is wrong with an object although its last reconcile succeeded.
 #[derive(Debug, PartialEq)]
 pub(super) enum ObjectIssue {
     Unhealthy {
@@ -56,13 +59,13 @@ pub(super) enum ObjectIssue {
         since: Instant,
     },
     PruneBlocked {
-        reason: &'static str,
+        reason: Reason,
         message: String,
-        requests: u32,
+        attempts: u32,
     },
 }
 
-/// Visits that failed in a row.
+/// Reconciles that failed in a row.
 pub(super) struct Failure {
     pub error: ReconcileError,
     pub count: u32,
@@ -81,16 +84,18 @@ impl ObjectState {
             seen: None,
             has_watch_event: false,
             is_reached: false,
+            is_reconciled: false,
+            is_outdated: false,
+            was_in_place: false,
             issue: None,
             failure: None,
             repairs: None,
             conditions: None,
             drifted: None,
-            failed_job: None,
         }
     }
 
-    /// Makes the next visit read the object, since equal resourceVersions prove nothing any more.
+    /// Makes the next reconcile read the object. After an etcd restore, resourceVersions repeat.
     pub fn distrust_versions(&mut self) {
         self.seen = None;
         if let Some(applied) = &mut self.entry.applied {
@@ -103,7 +108,7 @@ impl ObjectState {
     pub fn is_pruning_settled(&self) -> bool {
         match (self.lifecycle, self.issue.as_deref()) {
             (Lifecycle::Pruning, Some(ObjectIssue::PruneBlocked { reason, .. })) => {
-                *reason != "Terminating"
+                *reason != Reason::Terminating
             }
             (Lifecycle::Pruning, _) => self
                 .failure
@@ -114,20 +119,20 @@ impl ObjectState {
     }
 }
 
-/// A slot for each object of `release`, then one for each that it lacks and the inventory has.
+/// The state of each object of `release`, then of each that only the inventory has.
 pub(super) fn object_states(
     release: &Release,
     earlier: &[Arc<Release>],
     inventory: Vec<InventoryEntry>,
 ) -> Vec<ObjectState> {
-    let mut object_states: Vec<_> = release
+    let mut objects: Vec<_> = release
         .objects
         .iter()
         .map(|object| ObjectState::new(InventoryEntry::new(object), Lifecycle::Desired))
         .collect();
-    let mut indexes: HashMap<_, _> = object_states
+    let mut indexes: HashMap<_, _> = objects
         .iter()
-        .map(|object_state| object_state.entry.id.clone())
+        .map(|object| object.entry.id.clone())
         .zip(0..)
         .collect();
     for entry in inventory {
@@ -135,25 +140,32 @@ pub(super) fn object_states(
             .get(&entry.id)
             .and_then(|&index: &usize| Some((index, release.objects.get(index)?)))
         {
-            Some((index, object)) => object_states[index].entry = entry.carried_to(object),
+            Some((index, object)) => objects[index].entry = entry.carried_to(object),
             None => {
-                indexes.insert(entry.id.clone(), object_states.len());
-                object_states.push(ObjectState::new(entry, Lifecycle::Obsolete));
+                indexes.insert(entry.id.clone(), objects.len());
+                objects.push(ObjectState::new(entry, Lifecycle::Obsolete));
             }
         }
     }
     for release in earlier {
-        for (index, object) in release.objects.iter().enumerate() {
-            if let Some(&object_state) = indexes
-                .get(&object.id)
-                .filter(|_| !object.directives.delete)
+        for (index, manifest) in release.objects.iter().enumerate() {
+            if let Some(&at) = indexes
+                .get(&manifest.id)
+                .filter(|_| !manifest.directives.delete)
             {
-                object_states[object_state].earlier.push(ReleaseObject {
+                objects[at].earlier.push(ReleaseObject {
                     release: release.clone(),
                     index,
                 });
             }
         }
     }
-    object_states
+    for (index, object) in objects.iter_mut().enumerate() {
+        let wanted = release.objects.get(index).map(|manifest| manifest.hash);
+        let applied = object.entry.applied.as_ref().map(|it| it.manifest);
+        let given = applied.or(object.earlier.first().map(|manifest| manifest.hash));
+        object.is_outdated = given.is_some() && given != wanted;
+        object.entry.keeps_drift &= object.is_outdated;
+    }
+    objects
 }

@@ -1,15 +1,15 @@
-//! What the rollout makes of a finished visit.
+//! What the rollout makes of a finished reconcile.
 
 use std::time::Duration;
 
-use relsync_api::{ObjectNote, Time};
-use relsync_cluster::{Backoff, CachedMeta, JobEnd};
-use relsync_payload::ObjectId;
+use relsync_cluster::{Backoff, clock};
+use relsync_model::{CachedMeta, FailedJob, JobEnd, Reason, WaitCause};
 use tokio::time::Instant;
 
 use super::{
     Rollout,
     object_state::{Failure, Lifecycle, ObjectIssue},
+    summary::RECOVERY,
 };
 use crate::{
     ApplyEvent, Notes,
@@ -33,67 +33,58 @@ const PRUNE_BLOCKED: Backoff = Backoff {
     initial: Duration::from_millis(500),
     max: Duration::from_mins(1),
 };
-/// No watch covers an object that is meant to be absent.
+/// No informer covers an object that is meant to be absent.
 const ABSENCE_CHECK: Backoff = Backoff {
     initial: Duration::from_mins(12),
     max: Duration::from_mins(12),
 };
 
 impl Rollout {
-    pub fn finish(&mut self, report: ReconcileResult, now: Instant) {
-        let index = report.token;
+    pub fn finish(&mut self, result: ReconcileResult, now: Instant) {
+        let index = result.token;
         self.work_queue.finish(index);
-        if let Some(seen) = &report.seen {
+        if let Some(seen) = &result.seen {
             self.remember_job(index, seen, now);
         }
-        let object_state = &mut self.object_states[index];
-        (object_state.watched, object_state.seen) = (report.watched, report.seen);
-        if let Some(watched) = object_state.watched.as_ref().filter(|watched| {
-            object_state.entry.id.namespace.is_empty() && !watched.address.namespace.is_empty()
+        let object = &mut self.objects[index];
+        (object.watched, object.seen, object.is_reconciled) = (result.watched, result.seen, true);
+        if let Some(watched) = object.watched.as_ref().filter(|watched| {
+            object.entry.id.namespace.is_empty() && !watched.address.namespace.is_empty()
         }) {
-            object_state.entry.namespace = Some(watched.address.namespace.clone());
+            object.entry.namespace = Some(watched.address.namespace.clone());
         }
-        let progress = match report.outcome {
+        let progress = match result.outcome {
             Ok(outcome) => self.succeed(index, outcome, now),
             Err(error) => self.fail(index, error, now),
         };
-        if self.object_states[index].is_reached {
+        if self.objects[index].is_reached {
             self.order.set(index, progress);
         }
-        if std::mem::take(&mut self.object_states[index].has_watch_event) {
+        if std::mem::take(&mut self.objects[index].has_watch_event) {
             self.enqueue_if_changed(index, now);
         }
     }
 
-    /// Takes the failures that an earlier process reported as standing, until a visit finds otherwise.
-    pub fn inherit(&mut self, failures: &[ObjectNote], now: Instant) {
-        let since = now.checked_sub(super::summary::RECOVERY).unwrap_or(now);
-        for ObjectNote {
-            group,
-            kind,
-            namespace,
-            name,
-            reason,
-            message,
-        } in failures
-        {
-            let id = ObjectId::new(group, kind, namespace, name);
-            let Some(object_state) = self
-                .object_states
-                .iter_mut()
-                .find(|object_state| object_state.entry.id == id)
-            else {
+    /// Keeps the failures in the record until a reconcile finds otherwise, so that a restart does
+    /// not clear `Failing` for a moment. They do not carry over to another revision.
+    pub(super) fn restore_failures(&mut self, now: Instant) {
+        if !self.is_newest(&self.history) {
+            self.failures.clear();
+        }
+        let since = now.checked_sub(RECOVERY).unwrap_or(now);
+        for stored in &self.failures {
+            let Some(object) = self.objects.iter_mut().find(|it| it.entry.id == stored.id) else {
                 continue;
             };
-            if reason == "Unhealthy" {
-                let health = Health::Failed(message.as_str().into());
-                object_state.issue = Some(Box::new(ObjectIssue::Unhealthy { health, since }));
+            if stored.is_unhealthy {
+                let health = Health::Failed(stored.message.as_str().into());
+                object.issue = Some(Box::new(ObjectIssue::Unhealthy { health, since }));
             } else {
                 let error = ReconcileError {
-                    message: message.clone(),
+                    message: stored.message.clone(),
                     transient: false,
                 };
-                object_state.failure = Some(Box::new(Failure {
+                object.failure = Some(Box::new(Failure {
                     error,
                     count: 0,
                     since,
@@ -103,45 +94,54 @@ impl Rollout {
         }
     }
 
-    /// Settles an object that needs no visit: it is unmanaged, or there is nothing to keep yet.
+    /// Settles an object that needs no reconcile: it is unmanaged, or has not been created yet.
     pub(super) fn leave_alone(&mut self, index: usize, now: Instant) {
         self.work_queue.finish(index);
-        if self.object_states[index].lifecycle == Lifecycle::Pruned {
+        if self.objects[index].lifecycle == Lifecycle::Pruned {
             self.watch_for_return(index, now);
         }
-        let object_state = &mut self.object_states[index];
-        (
-            object_state.failure,
-            object_state.issue,
-            object_state.repairs,
-        ) = (None, None, None);
-        (object_state.conditions, object_state.drifted) = (None, None);
-        if object_state.lifecycle == Lifecycle::Pruning {
-            let message = "is not pruned while an override marks it unmanaged".to_owned();
-            object_state.issue = Some(Box::new(ObjectIssue::PruneBlocked {
-                reason: "Unmanaged",
-                message,
-                requests: 0,
+        let object = &mut self.objects[index];
+        (object.failure, object.issue, object.repairs) = (None, None, None);
+        (object.conditions, object.drifted) = (None, None);
+        if object.lifecycle == Lifecycle::Pruning {
+            let cause = WaitCause::Unmanaged;
+            object.issue = Some(Box::new(ObjectIssue::PruneBlocked {
+                reason: cause.reason(),
+                message: cause.to_string(),
+                attempts: 0,
             }));
         }
         self.order.set(index, ApplyProgress::Healthy);
     }
 
+    /// Saves how a Job ended, since its TTL may remove it at any moment.
     pub(super) fn remember_job(&mut self, index: usize, seen: &CachedMeta, now: Instant) {
-        if let (Some(JobEnd::Failed(why)), Some(manifest)) = (&seen.job_end, seen.applied_hash) {
-            self.object_states[index].failed_job = Some(Box::new((manifest, why.clone())));
+        let revision = self.revision().unwrap_or_default();
+        let entry = &mut self.objects[index].entry;
+        match (&seen.job_end, seen.applied_hash) {
+            (Some(JobEnd::Complete), manifest) if entry.finished != manifest => {
+                (entry.finished, entry.failed) = (manifest, None)
+            }
+            (Some(JobEnd::Failed(message)), Some(manifest))
+                if entry.failed.as_ref().is_none_or(|it| it.uid != seen.uid) =>
+            {
+                let (uid, message) = (seen.uid.clone(), message.clone());
+                entry.failed = Some(Box::new(FailedJob {
+                    manifest,
+                    uid,
+                    revision,
+                    message,
+                }));
+            }
+            _ => return,
         }
-        let entry = &mut self.object_states[index].entry;
-        if seen.job_end == Some(JobEnd::Complete) && entry.finished != seen.applied_hash {
-            entry.finished = seen.applied_hash;
-            self.save_by(now);
-        }
+        self.save_by(now);
     }
 
     fn succeed(&mut self, index: usize, outcome: ReconcileOutcome, now: Instant) -> ApplyProgress {
-        let object_state = &mut self.object_states[index];
-        (object_state.failure, object_state.drifted) = (None, None);
-        let earlier = object_state.issue.take().map(|issue| *issue);
+        let object = &mut self.objects[index];
+        (object.failure, object.drifted) = (None, None);
+        let earlier = object.issue.take().map(|issue| *issue);
         let issue = match outcome {
             ReconcileOutcome::InPlace(found) => self.in_place(index, *found, earlier, now),
 
@@ -156,21 +156,21 @@ impl Rollout {
                 None
             }
             ReconcileOutcome::PruneBlocked { reason, message } => {
-                let requests = match earlier {
-                    Some(ObjectIssue::PruneBlocked { requests, .. }) => requests + 1,
+                let attempts = match earlier {
+                    Some(ObjectIssue::PruneBlocked { attempts, .. }) => attempts + 1,
                     _ => 1,
                 };
                 self.work_queue
-                    .schedule(index, now + PRUNE_BLOCKED.after(requests));
+                    .schedule(index, now + PRUNE_BLOCKED.after(attempts));
                 Some(ObjectIssue::PruneBlocked {
                     reason,
                     message,
-                    requests,
+                    attempts,
                 })
             }
         };
         let is_unhealthy = matches!(issue, Some(ObjectIssue::Unhealthy { .. }));
-        self.object_states[index].issue = issue.map(Box::new);
+        self.objects[index].issue = issue.map(Box::new);
         if is_unhealthy {
             ApplyProgress::Applied
         } else {
@@ -185,16 +185,21 @@ impl Rollout {
         earlier: Option<ObjectIssue>,
         now: Instant,
     ) -> Option<ObjectIssue> {
-        let object_state = &mut self.object_states[index];
-        (object_state.conditions, object_state.drifted) =
-            (found.conditions, found.drifted.map(Into::into));
+        let object = &mut self.objects[index];
+        (object.conditions, object.drifted) = (found.conditions, found.drifted.map(Into::into));
+        if object.drifted.is_none() {
+            object.was_in_place = true;
+            object.is_outdated &= !object.is_reached;
+            object.entry.keeps_drift &=
+                object.is_outdated && self.policy.tolerates_drift(&object.entry.id);
+        }
         if let Some(cause) = found.repaired {
             self.events.push(ApplyEvent::Repaired {
-                object: object_state.entry.id.clone(),
+                object: object.entry.id.clone(),
                 cause: cause.clone(),
             });
-            object_state.repairs = Some(Box::new(RepairBackoff::and_one(
-                object_state.repairs.as_deref(),
+            object.repairs = Some(Box::new(RepairBackoff::and_one(
+                object.repairs.as_deref(),
                 cause,
                 now,
             )));
@@ -202,8 +207,8 @@ impl Rollout {
         let manifest = |applied: &Option<relsync_model::Applied>| {
             applied.as_ref().map(|applied| applied.manifest)
         };
-        let moved_on = manifest(&object_state.entry.applied) != manifest(&found.applied);
-        object_state.entry.applied = found.applied;
+        let moved_on = manifest(&object.entry.applied) != manifest(&found.applied);
+        object.entry.applied = found.applied;
         if moved_on {
             self.save_soon(now);
         }
@@ -220,8 +225,8 @@ impl Rollout {
             Some(ObjectIssue::Unhealthy { since, .. }) => since,
             _ => now,
         };
-        // The health of what an update has yet to replace is not that update's concern.
-        (found.health != Health::Healthy && self.object_states[index].is_reached).then_some(
+        // An object that the rollout has not reached does not fail it: the update may be its fix.
+        (found.health != Health::Healthy && self.objects[index].is_reached).then_some(
             ObjectIssue::Unhealthy {
                 health: found.health,
                 since,
@@ -230,23 +235,23 @@ impl Rollout {
     }
 
     fn mark_pruned(&mut self, index: usize, removal: Removal, was_terminating: bool, now: Instant) {
-        let object_state = &mut self.object_states[index];
-        (object_state.lifecycle, object_state.repairs) = (Lifecycle::Pruned, None);
+        let object = &mut self.objects[index];
+        (object.lifecycle, object.repairs) = (Lifecycle::Pruned, None);
         let (entry, was_known_gone) = (
-            &mut object_state.entry,
-            object_state.seen.is_none() && matches!(removal, Removal::NotOurs),
+            &mut object.entry,
+            object.seen.is_none() && matches!(removal, Removal::NotOurs),
         );
         let earlier = entry
             .gone_since
             .filter(|_| was_known_gone && !was_terminating);
-        entry.gone_since = earlier.or_else(|| object_state.seen.is_none().then(Time::now));
+        entry.gone_since = earlier.or_else(|| object.seen.is_none().then(clock::now));
         (entry.applied, entry.finished) = (None, None);
         let id = &entry.id;
         match removal {
             Removal::NotOurs if !was_terminating => {}
             Removal::NotOurs | Removal::Deleted => self.events.push(ApplyEvent::Pruned(id.clone())),
             Removal::Orphaned(why) => {
-                let note = note(id, "Spared", why);
+                let note = note(id, Reason::Spared, &why.to_string());
                 self.events.push(ApplyEvent::LeftBehind(note.clone()));
                 self.left_behind.push(note);
                 self.left_behind.truncate(Notes::MAX);
@@ -258,29 +263,29 @@ impl Rollout {
         self.watch_for_return(index, now);
     }
 
-    /// Keeps the watch on a pruned object for as long as it may return, and no longer.
+    /// Keeps watching a pruned object for as long as a late write may recreate it.
     fn watch_for_return(&mut self, index: usize, now: Instant) {
-        let object_state = &mut self.object_states[index];
-        match object_state
+        let object = &mut self.objects[index];
+        match object
             .entry
-            .may_return_for()
-            .filter(|_| object_state.watched.is_some())
+            .may_return_for(clock::now())
+            .filter(|_| object.watched.is_some())
         {
             Some(left) => self
                 .work_queue
                 .schedule(index, now + left + Duration::from_secs(1)),
-            None => object_state.watched = None,
+            None => object.watched = None,
         }
     }
 
     fn fail(&mut self, index: usize, error: ReconcileError, now: Instant) -> ApplyProgress {
-        let object_state = &mut self.object_states[index];
-        let earlier = object_state.failure.take();
+        let object = &mut self.objects[index];
+        let earlier = object.failure.take();
         if earlier
             .as_ref()
             .is_none_or(|earlier| earlier.error != error)
         {
-            tracing::info!(object = %object_state.entry.id, cause = error.message, "will retry");
+            tracing::info!(object = %object.entry.id, cause = error.message, "will retry");
         }
         let (count, since) = earlier.map_or((1, now), |earlier| (earlier.count + 1, earlier.since));
         let (backoff, grace) = match error.transient {
@@ -289,11 +294,11 @@ impl Rollout {
         };
         let brings_its_crd = self.release.brings_crd_of(index);
         let mut pause = backoff.after(count);
-        if error.transient && brings_its_crd && object_state.entry.applied.is_none() {
+        if error.transient && brings_its_crd && object.entry.applied.is_none() {
             // A busy server takes seconds to establish a CRD. Doubling would oversleep by as much.
             pause = pause.min(CRD_POLL.max((now - since) / 8));
         }
-        object_state.failure = Some(Box::new(Failure {
+        object.failure = Some(Box::new(Failure {
             error,
             count,
             since,
@@ -309,7 +314,7 @@ impl ObjectIssue {
         matches!(
             self,
             Self::PruneBlocked {
-                reason: "Terminating",
+                reason: Reason::Terminating,
                 ..
             }
         )

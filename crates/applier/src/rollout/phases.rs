@@ -1,16 +1,15 @@
-//! The life of a rollout: record, clear the way, apply, prune, complete.
+//! The phases of a rollout: record it, remove dropped admission rules, apply, prune, complete.
 
-use std::{cmp::Reverse, time::Duration};
+use std::time::Duration;
 
-use relsync_api::Time;
-use relsync_cluster::Priority;
-use relsync_model::{InventoryEntry, Suspension, begin_rollout, complete_rollout};
+use relsync_cluster::{Priority, clock};
+use relsync_model::{InventoryEntry, begin_rollout, complete_rollout};
 use tokio::time::Instant;
 
-use super::{Rollout, object_state::Lifecycle};
+use super::{Rollout, deadline::ProgressClock, object_state::Lifecycle, prune_order::PruneKey};
 use crate::ApplyEvent;
 
-/// How long pruning waits for finalizers before it goes on to the next wave.
+/// How long pruning waits for finalizers before it goes on to the next batch.
 const FINALIZER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) enum Phase {
@@ -18,14 +17,14 @@ pub(super) enum Phase {
     Waiting,
     /// Its history entry and inventory are being saved. Nothing is created before they are.
     Recording,
-    /// Dropped admission policies and webhooks go, since they might refuse what comes next.
+    /// Dropped admission policies and webhooks go, since they might deny the rollout's writes.
     Clearing(PruneBatch),
     Applying,
-    /// Dropped objects go, in reverse order.
+    /// Dropped objects are pruned, a batch at a time.
     Pruning(PruneBatch),
     /// Its completion is being saved.
     Completing,
-    /// Only upkeep remains.
+    /// Only repairs remain.
     Completed,
 }
 
@@ -49,22 +48,19 @@ fn guards_admission(entry: &InventoryEntry) -> bool {
 }
 
 impl Rollout {
-    fn is_newest(&self, history: &[relsync_api::HistoryEntry]) -> bool {
-        let revision = self
-            .accepted
-            .as_ref()
-            .map(|accepted| accepted.info().revision);
+    pub(super) fn is_newest(&self, history: &[relsync_api::HistoryEntry]) -> bool {
+        let revision = self.revision();
         history
             .first()
             .is_some_and(|newest| Some(newest.revision) == revision)
     }
 
     /// Picks up where an earlier process left off.
-    pub(super) fn resume_phase(&mut self) {
+    pub(super) fn resume_phase(&mut self, now: Instant) {
         if self.is_newest(&self.history) && self.history[0].is_completed() {
             self.order.open_all();
             self.phase = Phase::Completed;
-            self.start_pruning(|_| true, Instant::now());
+            self.start_pruning(|_| true, now);
         }
     }
 
@@ -89,9 +85,10 @@ impl Rollout {
                         &mut self.history,
                         accepted.version(),
                         accepted.info(),
-                        Time::now(),
+                        clock::now(),
                     );
                     self.left_behind.clear();
+                    self.progress_clock = ProgressClock::start(now);
                 }
                 if self.saved_history != self.history {
                     self.save_by(now);
@@ -106,7 +103,7 @@ impl Rollout {
             Phase::Clearing(batch) | Phase::Pruning(batch) => {
                 while batch
                     .unsettled
-                    .pop_if(|index| self.object_states[*index].is_pruning_settled())
+                    .pop_if(|index| self.objects[*index].is_pruning_settled())
                     .is_some()
                 {}
                 if !batch.unsettled.is_empty() && now < batch.until {
@@ -122,7 +119,7 @@ impl Rollout {
                     self.work_queue.push(index, Priority::Bulk);
                 }
                 self.order.is_all_healthy().then(|| {
-                    self.note_wanted();
+                    self.note_desired();
                     self.next_prune_batch(now)
                 })
             }
@@ -132,9 +129,9 @@ impl Rollout {
                         .is_some()
                         .then(|| ApplyEvent::Completed(version())),
                 );
-                self.object_states
+                self.objects
                     .iter_mut()
-                    .for_each(|object_state| object_state.earlier = Vec::new());
+                    .for_each(|object| object.earlier = Vec::new());
                 self.start_pruning(|_| true, now);
                 Some(Phase::Completed)
             }
@@ -150,22 +147,17 @@ impl Rollout {
         Phase::Applying
     }
 
-    /// Prunes the dropped objects that were applied last. Old versioned config outlasts the rollout.
+    /// Starts to prune the next batch. Old versioned config is pruned only after the rollout completes.
     fn next_prune_batch(&mut self, now: Instant) -> Phase {
-        let order = |entry: &InventoryEntry| {
-            (!entry.versioned).then_some(Reverse((entry.level, entry.step)))
-        };
-        let obsolete = self.object_states[self.obsolete()]
+        let order = |entry: &InventoryEntry| (!entry.versioned).then_some(PruneKey::of(entry));
+        let obsolete = self.objects[self.obsolete()]
             .iter()
-            .filter(|object_state| object_state.lifecycle == Lifecycle::Obsolete);
-        if let Some(last) = obsolete
-            .filter_map(|object_state| order(&object_state.entry))
-            .min()
-        {
+            .filter(|object| object.lifecycle == Lifecycle::Obsolete);
+        if let Some(last) = obsolete.filter_map(|object| order(&object.entry)).min() {
             return Phase::Pruning(self.start_pruning(|entry| order(entry) == Some(last), now));
         }
         if self.accepted.is_some() {
-            complete_rollout(&mut self.history, Time::now());
+            complete_rollout(&mut self.history, clock::now());
             self.save_by(now);
         }
         Phase::Completing
@@ -177,20 +169,20 @@ impl Rollout {
         now: Instant,
     ) -> PruneBatch {
         let is_chosen = |index: &usize| {
-            self.object_states[*index].lifecycle == Lifecycle::Obsolete
-                && chosen(&self.object_states[*index].entry)
+            self.objects[*index].lifecycle == Lifecycle::Obsolete
+                && chosen(&self.objects[*index].entry)
         };
         let unsettled: Vec<_> = self.obsolete().filter(is_chosen).collect();
         for &index in &unsettled {
-            let object_state = &mut self.object_states[index];
+            let object = &mut self.objects[index];
             (
-                object_state.lifecycle,
-                object_state.failure,
-                object_state.issue,
-                object_state.drifted,
+                object.lifecycle,
+                object.failure,
+                object.issue,
+                object.drifted,
             ) = (Lifecycle::Pruning, None, None, None);
-            // Once a rollout has completed, every process knows that what it dropped is to go.
-            if !std::mem::replace(&mut object_state.entry.pruning, true)
+            // Once a rollout has completed, a restart prunes what it dropped without this mark.
+            if !std::mem::replace(&mut object.entry.pruning, true)
                 && !matches!(self.phase, Phase::Completing | Phase::Completed)
             {
                 self.save_by(now);
@@ -200,36 +192,6 @@ impl Rollout {
         PruneBatch {
             unsettled,
             until: now + FINALIZER_TIMEOUT,
-        }
-    }
-
-    /// When the rollout passes its progress deadline, if it is under way.
-    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        if self.policy.suspend
-            || self.policy.teardown
-            || !matches!(self.phase, Phase::Clearing(_) | Phase::Applying)
-        {
-            return None;
-        }
-        let started = self.history.first()?.started_time;
-        let from = match self.suspension {
-            Some(Suspension::Ended(resumed)) => resumed.max(started),
-            _ => started,
-        };
-        // Those times are stored in whole seconds, rounded down.
-        let allowed = self.policy.rollout.progress_deadline.get() + Duration::from_secs(1);
-        Some(now + allowed.saturating_sub(from.elapsed()))
-    }
-
-    pub(super) fn note_suspension(&mut self, now: Instant) {
-        let suspension = match self.suspension {
-            _ if matches!(self.phase, Phase::Completed) => return,
-            _ if self.policy.suspend => Some(Suspension::Ongoing),
-            Some(Suspension::Ongoing) => Some(Suspension::Ended(Time::now())),
-            unchanged => unchanged,
-        };
-        if std::mem::replace(&mut self.suspension, suspension) != suspension {
-            self.save_by(now);
         }
     }
 }

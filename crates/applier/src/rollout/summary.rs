@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use relsync_api::{ComponentProgress, Progress};
+use relsync_model::{ObjectFailure, Reason, truncate};
 use tokio::time::Instant;
 
 use super::{
@@ -13,7 +14,7 @@ use crate::{
     ApplyState, ComponentReport, Notes,
     health::Health,
     order::{ApplyProgress, Component},
-    state::note,
+    state::{MAX_MESSAGE_BYTES, note},
 };
 
 /// A completed release is not failing for as long as a Pod usually takes to come back.
@@ -23,14 +24,11 @@ const WAITS_SHOWN: usize = 5;
 
 impl Rollout {
     /// The state at `now`, and when it changes next by the mere passing of time.
-    pub fn summary(&self, now: Instant) -> (ApplyState, Option<Instant>) {
-        let deadline = self.deadline(now);
+    pub fn summary(&mut self, now: Instant) -> (ApplyState, Option<Instant>) {
+        let deadline = self.deadline();
         let mut state = ApplyState {
             policy: self.policy.clone(),
-            revision: self
-                .accepted
-                .as_ref()
-                .map(|accepted| accepted.info().revision),
+            revision: self.revision(),
             history: self.saved_history.clone(),
             left_behind: Notes {
                 first: self.left_behind.clone(),
@@ -40,103 +38,117 @@ impl Rollout {
             ..ApplyState::default()
         };
         state.has_unread_components =
-            self.release
-                .objects
-                .iter()
-                .zip(&self.object_states)
-                .any(|(object, object_state)| {
-                    object_state.conditions.is_none()
-                        && object_state.entry.applied.is_some()
-                        && object_state.watched.is_none()
-                        && object.is_component()
-                        && !self.policy.is_unmanaged(&object.id)
-                });
+            (self.release.objects.iter().zip(&self.objects)).any(|(manifest, object)| {
+                !object.is_reconciled
+                    && object.entry.applied.is_some()
+                    && manifest.is_component()
+                    && !self.policy.is_unmanaged(&manifest.id)
+            });
         state.progress = self.progress(&mut state.waiting);
-        let object_states = self
-            .object_states
+        let objects = self
+            .objects
             .iter()
-            .filter(|object_state| object_state.lifecycle != Lifecycle::Pruned);
-        let changes =
-            object_states.flat_map(|object_state| self.describe(object_state, &mut state, now));
+            .filter(|object| object.lifecycle != Lifecycle::Pruned);
+        let changes = objects.flat_map(|object| self.describe(object, &mut state, now));
         let next_change = changes
             .chain([deadline])
             .flatten()
             .filter(|at| *at > now)
             .min();
-        let is_left = |object_state: &ObjectState| {
-            object_state.lifecycle == Lifecycle::Pruned
-                || self.policy.is_unmanaged(&object_state.entry.id)
+        let is_left = |object: &ObjectState| {
+            object.lifecycle == Lifecycle::Pruned || self.policy.is_unmanaged(&object.entry.id)
         };
-        state.torn_down = self.policy.teardown && self.object_states.iter().all(is_left);
+        state.torn_down = self.policy.teardown && self.objects.iter().all(is_left);
+        self.remember_failures(now);
         (state, next_change)
     }
 
-    /// Adds what there is to say of `object_state`, and returns the times at which that may change.
-    fn describe(
-        &self,
-        object_state: &ObjectState,
-        state: &mut ApplyState,
-        now: Instant,
-    ) -> [Option<Instant>; 2] {
-        let id = &object_state.entry.id;
-        let mut failing_at = None;
-        match (
-            object_state
-                .failure
-                .as_deref()
-                .filter(|failure| failure.confirmed),
-            object_state.issue.as_deref(),
-        ) {
-            (Some(failure), _) => {
-                let reason = if object_state.lifecycle == Lifecycle::Pruning {
-                    "PruneFailed"
-                } else {
-                    "ApplyFailed"
-                };
-                state
-                    .failures
-                    .add_failure(id, reason, &failure.error.message);
+    /// Saves the record when the set of failing objects changes. A new message alone waits for the next save.
+    fn remember_failures(&mut self, now: Instant) {
+        let stored = |object: &ObjectState| {
+            let (reason, message) = self.failure(object, now)?;
+            Some(ObjectFailure {
+                id: object.entry.id.clone(),
+                is_unhealthy: reason == Reason::Unhealthy,
+                message: truncate(message, MAX_MESSAGE_BYTES),
+            })
+        };
+        let failures: Vec<_> = self
+            .objects
+            .iter()
+            .filter_map(stored)
+            .take(Notes::MAX)
+            .collect();
+        let key = |it: &ObjectFailure| (it.id.clone(), it.is_unhealthy);
+        if !failures.iter().map(key).eq(self.failures.iter().map(key)) {
+            self.save_by(now);
+        }
+        self.failures = failures;
+    }
+
+    /// Why `object` makes the release `Failing` at `now`, if it does.
+    fn failure<'a>(&self, object: &'a ObjectState, now: Instant) -> Option<(Reason, &'a str)> {
+        let failure = object.failure.as_deref().filter(|it| it.confirmed);
+        match (object.lifecycle, failure, object.issue.as_deref()) {
+            (Lifecycle::Pruned, ..) => None,
+            (Lifecycle::Pruning, Some(failure), _) => {
+                Some((Reason::PruneFailed, &failure.error.message))
             }
+            (_, Some(failure), _) => Some((Reason::ApplyFailed, &failure.error.message)),
             (
-                _,
+                ..,
                 Some(ObjectIssue::Unhealthy {
                     health: Health::Failed(why),
                     ..
                 }),
-            ) => state.failures.add_failure(id, "Unhealthy", why),
+            ) => Some((Reason::Unhealthy, why)),
             (
-                _,
+                ..,
                 Some(ObjectIssue::Unhealthy {
                     health: Health::Waiting(why),
-                    since,
+                    ..
                 }),
-            ) => {
-                let grace = RECOVERY.min(self.policy.rollout.progress_deadline.get());
-                failing_at = matches!(self.phase, Phase::Completed).then_some(*since + grace);
-                if failing_at.is_some_and(|at| at <= now) {
-                    state.failures.add_failure(id, "Unhealthy", why);
-                }
+            ) if self.failing_at(object).is_some_and(|at| at <= now) => {
+                Some((Reason::Unhealthy, why))
             }
+            _ => None,
+        }
+    }
 
-            (
-                _,
-                Some(ObjectIssue::PruneBlocked {
-                    reason, message, ..
-                }),
-            ) => {
-                state.left_behind.add(id, reason, message);
-                if *reason == "Terminating"
-                    && (self.policy.teardown || !matches!(self.phase, Phase::Completed))
-                {
-                    state.waiting.add(id, reason, message);
-                }
+    /// When an object of a completed release has been unhealthy for too long.
+    fn failing_at(&self, object: &ObjectState) -> Option<Instant> {
+        let grace = RECOVERY.min(self.policy.rollout.progress_deadline.get());
+        match (&self.phase, object.issue.as_deref()?) {
+            (Phase::Completed, ObjectIssue::Unhealthy { since, .. }) => Some(*since + grace),
+            _ => None,
+        }
+    }
+
+    /// Adds what there is to say of `object`, and returns the times at which that may change.
+    fn describe(
+        &self,
+        object: &ObjectState,
+        state: &mut ApplyState,
+        now: Instant,
+    ) -> [Option<Instant>; 2] {
+        let id = &object.entry.id;
+        if let Some((reason, message)) = self.failure(object, now) {
+            state.failures.add_failure(id, reason, message);
+        } else if let Some(ObjectIssue::PruneBlocked {
+            reason, message, ..
+        }) = object.issue.as_deref()
+        {
+            state.left_behind.add(id, *reason, message);
+            if *reason == Reason::Terminating
+                && (self.policy.teardown || !matches!(self.phase, Phase::Completed))
+            {
+                state.waiting.add(id, *reason, message);
             }
-            _ => {}
         }
-        if let Some(cause) = &object_state.drifted {
-            state.drifted.add(id, "Drifted", cause);
+        if let Some(cause) = &object.drifted {
+            state.drifted.add(id, Reason::Drifted, cause);
         }
-        let repair_backoff = object_state
+        let repair_backoff = object
             .repairs
             .as_deref()
             .filter(|repairs| repairs.is_conflict(now));
@@ -144,14 +156,14 @@ impl Rollout {
             let advice = "repairs are slowing down; stop that controller, or add an override with ignoreFields";
             state.contested.add(
                 id,
-                "Contested",
+                Reason::Contested,
                 &format!("{} again and again, so {advice}", repair_backoff.cause),
             );
         }
-        if let Some(conditions) = object_state
+        if let Some(conditions) = object
             .conditions
             .clone()
-            .filter(|_| object_state.lifecycle == Lifecycle::Desired)
+            .filter(|_| object.lifecycle == Lifecycle::Desired)
         {
             state.components.push(ComponentReport {
                 name: id.name.clone(),
@@ -159,7 +171,7 @@ impl Rollout {
             });
         }
         [
-            failing_at,
+            self.failing_at(object),
             repair_backoff.map(|repair_backoff| repair_backoff.resets_at()),
         ]
     }
@@ -176,7 +188,7 @@ impl Rollout {
             let done = if completed { total } else { component.done };
             let mut waiting_for = Vec::new();
             for (index, reason, message) in self.waits(component).filter(|_| !completed) {
-                let id = &self.object_states[index].entry.id;
+                let id = &self.objects[index].entry.id;
                 waiting.add(id, reason, &message);
                 if waiting_for.len() < WAITS_SHOWN {
                     waiting_for.push(note(id, reason, &message));
@@ -203,17 +215,19 @@ impl Rollout {
     fn waits(
         &self,
         component: &Component,
-    ) -> impl Iterator<Item = (usize, &'static str, std::borrow::Cow<'_, str>)> {
+    ) -> impl Iterator<Item = (usize, Reason, std::borrow::Cow<'_, str>)> {
         component.objects.clone().filter_map(|index| {
-            let object_state = &self.object_states[index];
+            let object = &self.objects[index];
             match (
                 self.order.progress(index),
-                &object_state.failure,
-                object_state.issue.as_deref(),
+                &object.failure,
+                object.issue.as_deref(),
             ) {
-                (ApplyProgress::ApplyFailed, Some(failure), _) => {
-                    Some((index, "ApplyFailed", failure.error.message.as_str().into()))
-                }
+                (ApplyProgress::ApplyFailed, Some(failure), _) => Some((
+                    index,
+                    Reason::ApplyFailed,
+                    failure.error.message.as_str().into(),
+                )),
                 (
                     ApplyProgress::Applied,
                     _,
@@ -221,10 +235,14 @@ impl Rollout {
                         health: Health::Waiting(why) | Health::Failed(why),
                         ..
                     }),
-                ) => Some((index, "Unhealthy", (&**why).into())),
+                ) => Some((index, Reason::Unhealthy, (&**why).into())),
                 (ApplyProgress::Pending, ..) => {
-                    let awaited = &self.object_states[self.order.awaited_by(index)?].entry.id;
-                    Some((index, "Blocked", format!("waits for {awaited}").into()))
+                    let awaited = &self.objects[self.order.awaited_by(index)?].entry.id;
+                    Some((
+                        index,
+                        Reason::Blocked,
+                        format!("waits for {awaited}").into(),
+                    ))
                 }
                 _ => None,
             }

@@ -21,17 +21,11 @@ fn files() -> impl Strategy<Value = Vec<String>> {
 }
 
 fn in_place(health: Health) -> ReconcileOutcome {
-    ReconcileOutcome::InPlace(Box::new(InPlace {
-        applied: None,
-        health,
-        repaired: None,
-        drifted: None,
-        conditions: None,
-    }))
+    InPlace::new(None, health).into()
 }
 
 proptest! {
-    /// Visits end in any order, and may fail once in a while.
+    /// Reconciles end in any order, and may fail once in a while.
     #[test]
     fn exactly_what_was_dropped_is_pruned_last_and_in_reverse(
         (old, new) in (files(), files()),
@@ -53,11 +47,11 @@ proptest! {
         let (mut choices, mut now) = (choices.into_iter(), Instant::now());
         loop {
             for request in rollout.requests(now) {
-                if matches!(request.intent, Intent::Prune) {
+                if matches!(request.desired, DesiredState::Pruned) {
                     prop_assert!(unapplied.is_empty() && unpruned.contains(&request.entry.id));
                     // Only a deletion that keeps failing is left for later.
-                    let later = rollout.object_states.iter().filter(|object_state| object_state.entry.level > request.entry.level);
-                    prop_assert!(later.filter(|object_state| unpruned.contains(&object_state.entry.id)).all(|object_state| object_state.failure.is_some()));
+                    let later = rollout.objects.iter().filter(|object| object.entry.level > request.entry.level);
+                    prop_assert!(later.filter(|object| unpruned.contains(&object.entry.id)).all(|object| object.failure.is_some()));
                 }
                 under_way.push(request);
             }
@@ -73,14 +67,14 @@ proptest! {
             }
             let (pick, fails) = choices.next().map_or((0, false), |(pick, fails)| (pick.index(under_way.len()), fails));
             let request = under_way.swap_remove(pick);
-            let outcome = match request.intent {
+            let outcome = match request.desired {
                 _ if fails => Err(ReconcileError { message: "no".into(), transient: true }),
-                Intent::HoldPrevious(_) => Ok(in_place(Health::Healthy)),
-                Intent::Apply(_) => {
+                DesiredState::Previous { .. } => Ok(in_place(Health::Healthy)),
+                DesiredState::Applied { .. } => {
                     unapplied.remove(&request.entry.id);
                     Ok(in_place(Health::Healthy))
                 }
-                Intent::Prune => {
+                DesiredState::Pruned => {
                     unpruned.remove(&request.entry.id);
                     Ok(ReconcileOutcome::Removed(Removal::Deleted))
                 }

@@ -1,9 +1,19 @@
-//! Which objects to visit next: two bounded lanes, and timers.
+//! Which objects to reconcile next: a queue for repairs, a queue for the rest, and timers.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use relsync_cluster::Priority;
 use tokio::time::Instant;
+
+const BULK_WORKERS: usize = 16;
+const REPAIR_WORKERS: usize = 32;
+/// A repair that takes longer is probably stuck on a webhook, and no longer counts as a worker.
+const SLOW_REPAIR: Duration = Duration::from_millis(500);
+/// Bounds the repairs under way, slow ones included.
+const MAX_REPAIRS: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 struct Item {
@@ -12,44 +22,38 @@ struct Item {
     due: Option<Instant>,
 }
 
-struct Queue {
-    waiting: VecDeque<usize>,
-    free: usize,
-}
-
-/// An object is never visited twice at once, and a repair never waits behind bulk work.
+/// An object is never reconciled twice at once, and a repair never waits behind bulk work.
 pub(super) struct WorkQueue {
     items: Vec<Item>,
-    bulk: Queue,
-    repairs: Queue,
-    under_way: usize,
+    bulk: VecDeque<usize>,
+    bulk_under_way: usize,
+    /// The newest goes first, so that one repair does not wait behind hundreds that hang.
+    repairs: VecDeque<usize>,
+    /// The repairs under way, with their starts, oldest first.
+    repairs_under_way: Vec<(Instant, usize)>,
     timers: BTreeSet<(Instant, usize)>,
 }
 
 impl WorkQueue {
     pub fn new(objects: usize) -> Self {
-        let queue = |free| Queue {
-            waiting: VecDeque::new(),
-            free,
-        };
-        let items = vec![Item::default(); objects];
         Self {
-            items,
-            bulk: queue(16),
-            repairs: queue(32),
-            under_way: 0,
+            items: vec![Item::default(); objects],
+            bulk: VecDeque::new(),
+            bulk_under_way: 0,
+            repairs: VecDeque::new(),
+            repairs_under_way: Vec::new(),
             timers: BTreeSet::new(),
         }
     }
 
-    fn queue(&mut self, priority: Priority) -> &mut Queue {
+    fn enqueue(&mut self, index: usize, priority: Priority) {
         match priority {
-            Priority::Bulk => &mut self.bulk,
-            Priority::Repair => &mut self.repairs,
+            Priority::Repair => self.repairs.push_front(index),
+            _ => self.bulk.push_back(index),
         }
     }
 
-    /// Asks for a visit that starts after this call.
+    /// Asks for a reconcile that starts after this call.
     pub fn push(&mut self, index: usize, priority: Priority) {
         self.cancel_timer(index);
         let item = &mut self.items[index];
@@ -57,11 +61,11 @@ impl WorkQueue {
             && item.queued.replace(priority) != Some(priority)
             && item.under_way.is_none()
         {
-            self.queue(priority).waiting.push_back(index);
+            self.enqueue(index, priority);
         }
     }
 
-    /// Asks for a visit at `due`, unless one comes sooner.
+    /// Asks for a reconcile at `due`, unless one comes sooner.
     pub fn schedule(&mut self, index: usize, due: Instant) {
         let item = self.items[index];
         if item.queued.is_none() && item.due.is_none_or(|earlier| due < earlier) {
@@ -78,7 +82,18 @@ impl WorkQueue {
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.timers.first().map(|(due, _)| *due)
+        let is_held_up = !self.repairs.is_empty() && self.repairs_under_way.len() < MAX_REPAIRS;
+        let timer = self.timers.first().map(|(due, _)| *due);
+        timer
+            .into_iter()
+            .chain(self.repair_worker_free_at().filter(|_| is_held_up))
+            .min()
+    }
+
+    /// When the next repair may start, if all workers have been busy.
+    fn repair_worker_free_at(&self) -> Option<Instant> {
+        let oldest = self.repairs_under_way.len().checked_sub(REPAIR_WORKERS)?;
+        Some(self.repairs_under_way[oldest].0 + SLOW_REPAIR)
     }
 
     pub fn release_due(&mut self, now: Instant) {
@@ -87,32 +102,35 @@ impl WorkQueue {
         }
     }
 
-    /// Starts the next visit, if one is wanted and its lane has room. [`Self::finish`] ends it.
-    pub fn next(&mut self) -> Option<(usize, Priority)> {
-        for priority in [Priority::Repair, Priority::Bulk] {
-            while self.queue(priority).free > 0
-                && let Some(index) = self.queue(priority).waiting.pop_front()
-            {
-                // An object that moved to the other lane leaves a stale place in this one.
-                let item = &mut self.items[index];
-                if item.queued == Some(priority) && item.under_way.is_none() {
-                    item.under_way = item.queued.take();
-                    self.queue(priority).free -= 1;
-                    self.under_way += 1;
-                    return Some((index, priority));
-                }
+    /// Starts the next reconcile, if one is queued and has a free worker. [`Self::finish`] ends it.
+    pub fn next(&mut self, now: Instant) -> Option<(usize, Priority)> {
+        let may_repair = self.repairs_under_way.len() < MAX_REPAIRS
+            && self.repair_worker_free_at().is_none_or(|at| at <= now);
+        while may_repair && let Some(index) = self.repairs.pop_front() {
+            if self.items[index].start(Priority::Repair) {
+                self.repairs_under_way.push((now, index));
+                return Some((index, Priority::Repair));
+            }
+        }
+        while self.bulk_under_way < BULK_WORKERS
+            && let Some(index) = self.bulk.pop_front()
+        {
+            if self.items[index].start(Priority::Bulk) {
+                self.bulk_under_way += 1;
+                return Some((index, Priority::Bulk));
             }
         }
         None
     }
 
     pub fn finish(&mut self, index: usize) {
-        if let Some(priority) = self.items[index].under_way.take() {
-            self.queue(priority).free += 1;
-            self.under_way -= 1;
+        match self.items[index].under_way.take() {
+            Some(Priority::Repair) => self.repairs_under_way.retain(|(_, it)| *it != index),
+            Some(_) => self.bulk_under_way -= 1,
+            None => {}
         }
         if let Some(priority) = self.items[index].queued {
-            self.queue(priority).waiting.push_back(index);
+            self.enqueue(index, priority);
         }
     }
 
@@ -121,7 +139,21 @@ impl WorkQueue {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.under_way == 0 && self.bulk.waiting.is_empty() && self.repairs.waiting.is_empty()
+        self.bulk_under_way == 0
+            && self.repairs_under_way.is_empty()
+            && self.bulk.is_empty()
+            && self.repairs.is_empty()
+    }
+}
+
+impl Item {
+    /// False for the stale place that an object leaves in one queue when it moves to the other.
+    fn start(&mut self, priority: Priority) -> bool {
+        let is_due = self.queued == Some(priority) && self.under_way.is_none();
+        if is_due {
+            self.under_way = self.queued.take();
+        }
+        is_due
     }
 }
 
@@ -129,16 +161,39 @@ impl WorkQueue {
 mod tests {
     use super::*;
 
+    fn start_all(queue: &mut WorkQueue, now: Instant) -> Vec<usize> {
+        std::iter::from_fn(|| Some(queue.next(now)?.0)).collect()
+    }
+
     #[test]
     fn a_repair_overtakes_bulk_work_that_hangs() {
-        let mut work_queue = WorkQueue::new(100);
-        (0..100).for_each(|index| work_queue.push(index, Priority::Bulk));
-        assert_eq!(std::iter::from_fn(|| work_queue.next()).count(), 16);
-        work_queue.push(99, Priority::Repair);
-        work_queue.push(0, Priority::Repair);
-        assert_eq!(work_queue.next(), Some((99, Priority::Repair)));
-        assert_eq!(work_queue.next(), None, "0 is still under way");
-        work_queue.finish(0);
-        assert_eq!(work_queue.next(), Some((0, Priority::Repair)));
+        let (mut queue, now) = (WorkQueue::new(100), Instant::now());
+        (0..100).for_each(|index| queue.push(index, Priority::Bulk));
+        assert_eq!(start_all(&mut queue, now).len(), BULK_WORKERS);
+
+        queue.push(99, Priority::Repair);
+        queue.push(0, Priority::Repair);
+        assert_eq!(start_all(&mut queue, now), [99], "0 is still under way");
+        queue.finish(0);
+        assert_eq!(queue.next(now), Some((0, Priority::Repair)));
+    }
+
+    #[test]
+    fn a_new_repair_overtakes_those_that_hang_and_their_number_is_bounded() {
+        let (mut queue, mut now) = (WorkQueue::new(1001), Instant::now());
+        (0..1000).for_each(|index| queue.push(index, Priority::Repair));
+        let mut started = start_all(&mut queue, now);
+        assert_eq!(started.len(), REPAIR_WORKERS);
+
+        queue.push(1000, Priority::Repair);
+        assert_eq!(queue.next_due(), Some(now + SLOW_REPAIR));
+        while let Some(due) = queue.next_due() {
+            now = due;
+            started.extend(start_all(&mut queue, now));
+        }
+        assert_eq!(
+            (started[REPAIR_WORKERS], started.len()),
+            (1000, MAX_REPAIRS)
+        );
     }
 }

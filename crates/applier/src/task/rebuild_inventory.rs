@@ -8,7 +8,7 @@ use relsync_payload::{Object, ObjectId, RELEASE_LABEL, Release};
 
 use super::record_writer::RETRY;
 
-/// Repairs wait for the survey, so a kind that cannot be listed is soon given up. A teardown has no
+/// Repairs wait for these lists, so a kind that cannot be listed is soon given up. A teardown has no
 /// repairs, and would orphan that kind's objects.
 const TRIES: u32 = 4;
 

@@ -42,7 +42,7 @@ pub(super) async fn retry_until_answered<T, F: Future<Output = Result<T, StoreEr
 }
 
 impl RecordWriter {
-    /// Reads the record, and holds for as long as it cannot be trusted.
+    /// Reads the record, and retries for as long as it is unreadable or older than status.
     pub async fn open(applier: &Applier) -> (Self, Carryover) {
         let mut record = applier.store.applier_record();
         let mut policy = applier.policy.clone();
@@ -111,6 +111,10 @@ impl RecordWriter {
 
     pub fn is_saving(&self) -> bool {
         self.saving.is_some()
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures.is_some()
     }
 
     /// Why saves keep failing, if they do.

@@ -1,4 +1,4 @@
-//! Mends an object that no apply can: one where fields that we do not own clash with ours.
+//! Fixes an object that no apply can, because fields that relsync does not own clash with its own.
 //!
 //! An apply only adds to those fields. So a defaulted `rollingUpdate` blocks `type: Recreate`, an
 //! edited port stays beside ours under the same name, and a swapped volume ends up with two types.
@@ -14,7 +14,7 @@ struct Part<'a> {
     current: Option<&'a Value>,
 }
 
-/// JSON patch operations that put the manifest's own version in place around each refused field.
+/// JSON patch operations that put the manifest's own version in place around each invalid field.
 ///
 /// There are none unless they cover every cause. Otherwise the valid part of an invalid manifest
 /// would be written.
@@ -48,7 +48,7 @@ fn pointer(field: &str) -> String {
     format!("/{}", field.replace(['.', '['], "/").replace(']', ""))
 }
 
-/// The live list, with our items in place of their namesakes or added. Others' additions stay.
+/// The live list, with our items in place of those of the same name or added. Others' additions stay.
 fn list_items<'a>(manifest: &Value, live: &'a Value, list: &str) -> Option<Part<'a>> {
     let path = pointer(list);
     let current = live.pointer(&path);

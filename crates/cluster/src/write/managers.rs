@@ -4,7 +4,8 @@ use relsync_api::FIELD_MANAGER;
 use relsync_payload::Object;
 use serde_json::{Value, json};
 
-use crate::{ApiError, Meta, live::ManagedFields};
+use super::field_set;
+use crate::{Meta, live::ManagedFields};
 
 /// Managers whose fields came from a manifest. Left alone, they would keep alive whatever a later
 /// release drops. Controllers are not among them, nor are `kubectl edit` and `kubectl patch`.
@@ -21,57 +22,66 @@ const INSTALLERS: [&str; 10] = [
     "Helm",
 ];
 
-/// `meta`'s managedFields with every former installer's fields made ours, if there are any.
-pub(super) fn adopt_field_managers(object: &Object, meta: &Meta) -> Option<Vec<ManagedFields>> {
-    // A volume's binding and a shared namespace's labels outweigh a tidy field set.
-    if object.id.group.is_empty()
-        && matches!(
-            &*object.id.kind,
-            "Namespace" | "PersistentVolume" | "PersistentVolumeClaim"
-        )
-    {
-        return None;
-    }
-    let is_former = |entry: &&ManagedFields| {
-        !entry.is_our_apply()
-            && entry.subresource.is_empty()
-            && INSTALLERS.contains(&&*entry.manager)
-    };
-    let (former, kept): (Vec<_>, Vec<_>) = meta.managed_fields.iter().partition(is_former);
-    if former.is_empty() {
-        return None;
-    }
-    let mut entries: Vec<_> = kept.into_iter().cloned().collect();
-    let ours = entries.iter_mut().find(|entry| entry.is_our_apply())?;
-    let mut fields = ours.fields();
-    for entry in former {
-        let mut theirs = entry.fields();
+/// The move of former installers' fields to relsync's field manager.
+pub(super) struct Adoption {
+    /// The entries of relsync and of everyone who is no former installer.
+    kept: Vec<ManagedFields>,
+    /// The fields that move.
+    fields: Value,
+}
+
+impl Adoption {
+    /// The adoption that is due after an apply of `object` returned `meta`, if any is.
+    pub fn of(object: &Object, meta: &Meta) -> Option<Self> {
+        // Removing such fields could unbind a volume, or unlabel a namespace that others share.
+        if matches!(
+            (&*object.id.group, &*object.id.kind),
+            (
+                "",
+                "Namespace" | "PersistentVolume" | "PersistentVolumeClaim"
+            )
+        ) {
+            return None;
+        }
+        let is_former = |entry: &&ManagedFields| {
+            !entry.is_our_apply()
+                && entry.subresource.is_empty()
+                && INSTALLERS.contains(&&*entry.manager)
+        };
+        let (former, kept): (Vec<_>, Vec<_>) = meta.managed_fields.iter().partition(is_former);
+        if former.is_empty() || !meta.is_applied_by_relsync() {
+            return None;
+        }
+        let mut fields = field_set::union(former.iter().map(|entry| entry.fields()));
         for protected in [
             "/f:status",
             "/f:metadata/f:finalizers",
             "/f:metadata/f:ownerReferences",
         ] {
-            super::pointer::set(&mut theirs, protected, None);
+            crate::pointer::set(&mut fields, protected, None);
         }
-        unite(&mut fields, theirs);
+        Some(Self {
+            kept: kept.into_iter().cloned().collect(),
+            fields,
+        })
     }
-    ours.fields_v1 = serde_json::value::to_raw_value(&fields).ok();
-    Some(entries)
-}
 
-fn unite(into: &mut Value, other: Value) {
-    if let (Value::Object(into), Value::Object(other)) = (into, other) {
-        for (key, fields) in other {
-            unite(into.entry(key).or_insert_with(|| json!({})), fields);
+    /// The managedFields in which the move has happened.
+    pub fn into_entries(mut self) -> Vec<ManagedFields> {
+        if let Some(ours) = self.kept.iter_mut().find(|entry| entry.is_our_apply()) {
+            let fields = field_set::union([ours.fields(), self.fields]);
+            ours.fields_v1 = serde_json::value::to_raw_value(&fields).ok();
         }
+        self.kept
     }
-}
 
-/// Whether an apply failed because a manager's fields are recorded in a version that is gone.
-pub(super) fn is_stale_version(error: &ApiError) -> bool {
-    error
-        .to_string()
-        .contains("request to convert CR to an invalid group/version")
+    /// JSON patch operations that turn the stored object into `applied`, less what the adoption removes.
+    pub fn removal_patch(&self, applied: &Value) -> Vec<Value> {
+        let mut after = applied.clone();
+        let owned = field_set::union(self.kept.iter().map(ManagedFields::fields));
+        field_set::remove_unowned(&mut after, &self.fields, &owned);
+        vec![json!({"op": "replace", "path": "", "value": after})]
+    }
 }
 
 /// `meta`'s managedFields, all recorded in `api_version`.

@@ -1,19 +1,19 @@
-//! Fits a manifest to the live object, where others have the last word on a field.
+//! Keeps the live values of fields that are not relsync's to set: ignored fields and autoscaled replicas.
 
 use relsync_payload::Object;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Write, manifest, pointer};
-use crate::{Live, live::ManagedFields};
+use super::{Write, manifest};
+use crate::{Live, live::ManagedFields, pointer};
 
 pub(super) const REPLICAS: &str = "/spec/replicas";
 
 /// Whether an autoscaler could be in charge of this object's replica count.
 pub(super) fn is_scalable(object: &Object) -> bool {
     matches!(
-        &*object.id.kind,
-        "Deployment" | "StatefulSet" | "ReplicaSet" | "ReplicationController"
+        (&*object.id.group, &*object.id.kind),
+        ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") | ("", "ReplicationController")
     ) || sets_replicas(object)
 }
 

@@ -1,6 +1,6 @@
 //! An estimate of what an apply does to an object, for when the server cannot be asked.
 
-use relsync_payload::ObjectId;
+use relsync_payload::{Object, ObjectId};
 use serde_json::{Value, value::RawValue};
 
 use super::Delta;
@@ -12,14 +12,19 @@ pub(crate) struct ApplyEstimate {
 }
 
 impl ApplyEstimate {
+    /// None unless the candidate applies a new manifest over `id`.
     pub fn of(id: &ObjectId, delta: &Delta<'_>) -> Option<Self> {
         let after = delta
             .after(id)
-            .filter(|o| delta.changes(o) && !o.directives.create_only)?;
-        Some(Self {
-            before: delta.before(id).map(|object| object.body.clone()),
+            .filter(|it| delta.changes(it) && !it.directives.create_only)?;
+        Some(Self::new(after, delta))
+    }
+
+    pub fn new(after: &Object, delta: &Delta<'_>) -> Self {
+        Self {
+            before: delta.before(&after.id).map(|it| it.body.clone()),
             after: after.body.clone(),
-        })
+        }
     }
 
     pub fn apply_to(&self, object: &mut Value) {

@@ -9,12 +9,15 @@ pub(super) use definition::Definition;
 
 use std::collections::HashSet;
 
-use relsync_cluster::{ApiError, ApiResource, Cluster, Detail, Query, off_thread};
-use relsync_payload::Object;
+use relsync_cluster::{ApiError, ApiResource, Cluster, Detail, Live, Query, off_thread};
+use relsync_model::{Action, DesiredObjects, Intent, WaitCause};
+use relsync_payload::{Object, ObjectId};
+use relsync_store::{Decider, Observed};
 
 use self::{definition::Reading, inspection::Inspection};
 use super::{
     ApplyEstimate, CheckInput, Delta, RecheckTrigger,
+    actions::Actions,
     outcome::{CheckOutcome, Problems, count, each, some_of},
 };
 
@@ -31,9 +34,18 @@ struct CrdResult {
     objects: usize,
 }
 
-pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutcome {
-    let is_rewritten =
-        |o: &&Object| o.id.is_crd() && !o.directives.create_only && delta.changes_spec(o);
+pub(super) async fn check(
+    input: CheckInput<'_>,
+    delta: &Delta<'_>,
+    decider: &Decider,
+    actions: &Actions<'_>,
+) -> CheckOutcome {
+    let is_rewritten = |o: &&Object| {
+        o.id.is_crd()
+            && !o.directives.create_only
+            && actions.applies(o)
+            && (delta.changes_spec(o) || actions.overwrites_edit(o))
+    };
     let mut crds: Vec<_> = delta.candidate().filter(is_rewritten).collect();
     let new = crds
         .iter()
@@ -45,7 +57,10 @@ pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutc
         crds.retain(|crd| existing.contains(&*crd.id.name));
     }
 
-    let results = each(&crds, CONCURRENCY, |crd| examine(input.target, delta, crd)).await;
+    let results = each(&crds, CONCURRENCY, |crd| {
+        examine(input.target, delta, decider, crd)
+    })
+    .await;
     let (mut problems, mut warnings) = (Problems::default(), Vec::new());
     let (mut changed, mut objects) = (0, 0);
     for (crd, result) in crds.iter().zip(results) {
@@ -90,7 +105,12 @@ async fn existing(cluster: &Cluster) -> Result<HashSet<String>, ApiError> {
 }
 
 /// Reads as the release's account: a schema could otherwise probe objects that it may not see.
-async fn examine(cluster: &Cluster, delta: &Delta<'_>, crd: &Object) -> Result<CrdResult, String> {
+async fn examine(
+    cluster: &Cluster,
+    delta: &Delta<'_>,
+    decider: &Decider,
+    crd: &Object,
+) -> Result<CrdResult, String> {
     let address = definitions().at("", &crd.id.name);
     let live = cluster
         .get(&address)
@@ -122,7 +142,7 @@ async fn examine(cluster: &Cluster, delta: &Delta<'_>, crd: &Object) -> Result<C
     }
     for reading in comparison.readings {
         let resource = reading.resource.clone();
-        let inspection = inspect(cluster, delta, reading).await?;
+        let inspection = inspect(cluster, delta, decider, reading).await?;
         result.objects = result.objects.max(inspection.objects);
         result
             .warnings
@@ -142,10 +162,11 @@ async fn examine(cluster: &Cluster, delta: &Delta<'_>, crd: &Object) -> Result<C
     Ok(result)
 }
 
-/// Holds one page of stored objects at a time against the new schema.
+/// Validates the stored objects, a page at a time, against the new schema.
 async fn inspect(
     cluster: &Cluster,
     delta: &Delta<'_>,
+    decider: &Decider,
     reading: Reading,
 ) -> Result<Inspection, String> {
     let query = Query::all(reading.resource.clone(), Detail::Whole);
@@ -163,7 +184,7 @@ async fn inspect(
         let mut objects = Vec::new();
         for live in page.objects {
             let id = inspection.id_of(&live);
-            if !delta.removes(&id) {
+            if !is_deleted(delta, decider, &id, &live).await {
                 let apply_estimate =
                     ApplyEstimate::of(&id, delta).filter(|_| delta.after(&id).is_some_and(fits));
                 objects.push((live, apply_estimate));
@@ -175,4 +196,28 @@ async fn inspect(
             None => return Ok(inspection),
         }
     }
+}
+
+/// Whether the rollout deletes `live`. An annotation on the live object may keep a dropped one.
+async fn is_deleted(delta: &Delta<'_>, decider: &Decider, id: &ObjectId, live: &Live) -> bool {
+    if !delta.removes(id) {
+        return false;
+    }
+    let Some(entry) = delta
+        .recorded(id)
+        .filter(|_| !delta.deletions().any(|it| it.id == *id))
+    else {
+        return true;
+    };
+    let desired = DesiredObjects::default();
+    let action = decider.decide(
+        Intent::Prune(&desired),
+        &entry,
+        Observed::Read(live),
+        delta.policy(),
+    );
+    matches!(
+        action.await,
+        Ok(Action::Prune | Action::Wait(WaitCause::Terminating))
+    )
 }

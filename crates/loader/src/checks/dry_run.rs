@@ -1,30 +1,33 @@
-//! `DryRun`: the API server would take each object that the candidate adds or changes.
+//! `DryRun`: the API server would take each object that the rollout would write.
 
 mod admission;
+mod attempt;
 mod pending_changes;
+
+pub(crate) use attempt::{Simulated, Simulator};
 
 use std::collections::{BTreeSet, HashMap};
 
-use relsync_cluster::{ApiError, Live, ObjectRef, Priority, Write, WriteError};
-use relsync_model::join_limited;
+use relsync_cluster::{ApiError, ObjectRef, Priority, WriteError};
+use relsync_model::{Action, join_limited};
 use relsync_payload::Object;
+use relsync_store::Decider;
 
 use self::pending_changes::PendingChanges;
 use super::{
     CheckInput, Delta, RecheckTrigger,
+    actions::Actions,
     outcome::{CheckOutcome, Problems, count, each},
 };
 
 const CONCURRENCY: usize = 16;
-/// A tailored write names the version that was read, which a status update may overtake.
-pub(crate) const DRY_RUN_TRIES: usize = 4;
 const MAX_LIKELY_CAUSES: usize = 8;
 
 /// What became of one object.
 enum DryRunResult {
     /// The server would take it.
     Valid { exists: bool },
-    /// It is create-only, and exists.
+    /// The rollout would not write it after all.
     Untouched,
     /// Only the rollout can tell, for this reason.
     Skipped(String),
@@ -32,15 +35,26 @@ enum DryRunResult {
     Rejected(WriteError, Vec<ObjectRef>),
 }
 
-pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutcome {
-    let changed = delta.changed();
-    let mut pending_changes = PendingChanges::new(delta, input.candidate, &input.baseline.history);
-    let (namespaces, mut rest): (Vec<_>, Vec<_>) = changed
-        .into_iter()
+pub(super) async fn check(
+    input: CheckInput<'_>,
+    delta: &Delta<'_>,
+    decider: &Decider,
+    actions: &Actions<'_>,
+) -> CheckOutcome {
+    let simulator = Simulator {
+        cluster: input.target,
+        delta,
+        decider,
+    };
+    let mut pending_changes =
+        PendingChanges::new(delta, input.candidate, input.baseline.is_settled());
+    let (namespaces, mut rest): (Vec<_>, Vec<_>) = delta
+        .candidate()
+        .filter(|object| actions.applies(object))
         .partition(|object| object.id.is("", "Namespace"));
 
     // A Namespace's own dry run tells whether it exists, which saves a request for each object in it.
-    let mut outcomes = try_all(input, delta, &pending_changes, namespaces).await;
+    let mut outcomes = try_all(simulator, &pending_changes, namespaces).await;
     for (namespace, outcome) in &outcomes {
         if matches!(outcome, DryRunResult::Valid { exists: false }) {
             pending_changes.will_create(namespace);
@@ -52,7 +66,7 @@ pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutc
         outcomes.extend(reason.map(|reason| (*object, DryRunResult::Skipped(reason))));
         is_checkable
     });
-    outcomes.extend(try_all(input, delta, &pending_changes, rest).await);
+    outcomes.extend(try_all(simulator, &pending_changes, rest).await);
 
     let (mut problems, passed, likely_causes) = tally(outcomes);
     let operator = input.target.as_operator();
@@ -62,13 +76,12 @@ pub(super) async fn check(input: CheckInput<'_>, delta: &Delta<'_>) -> CheckOutc
         }
     }
     problems
-        .into_rejection("Correct the manifests, or what refuses them in the cluster")
+        .into_rejection("Correct the manifests, or what rejects them in the cluster")
         .unwrap_or_else(|| CheckOutcome::passed(passed))
 }
 
 async fn try_all<'a>(
-    input: CheckInput<'_>,
-    delta: &Delta<'_>,
+    simulator: Simulator<'a>,
     pending_changes: &PendingChanges<'_>,
     objects: Vec<&'a Object>,
 ) -> Vec<(&'a Object, DryRunResult)> {
@@ -76,7 +89,7 @@ async fn try_all<'a>(
     let kind = |object: &'a Object| (&*object.id.group, &*object.version, &*object.id.kind);
     let kinds = Vec::from_iter(objects.iter().copied().map(kind).collect::<BTreeSet<_>>());
     let resolved = each(&kinds, CONCURRENCY, |(g, v, k)| {
-        input.target.resolve(g, v, k)
+        simulator.cluster.resolve(g, v, k)
     })
     .await;
     let resources: HashMap<_, _> = kinds.iter().copied().zip(resolved).collect();
@@ -84,11 +97,11 @@ async fn try_all<'a>(
     let outcomes = each(&objects, CONCURRENCY, |object| {
         let resource = resources[&kind(object)].clone();
         async move {
-            let address = resource.map(|resource| delta.address(&object.id, &resource));
+            let address = resource.map(|resource| simulator.delta.address(&object.id, &resource));
             let result = match &address {
                 Ok(address) => {
-                    let attempt = attempt(input, delta, object, address);
-                    input.target.with_permit(Priority::Bulk, attempt).await
+                    let attempt = attempt(simulator, object, address);
+                    simulator.cluster.with_permit(Priority::Bulk, attempt).await
                 }
                 Err(error) => Err(error.clone().into()),
             };
@@ -99,42 +112,26 @@ async fn try_all<'a>(
     objects.into_iter().zip(outcomes).collect()
 }
 
-async fn attempt(
-    input: CheckInput<'_>,
-    delta: &Delta<'_>,
-    object: &Object,
+async fn attempt<'a>(
+    simulator: Simulator<'a>,
+    object: &'a Object,
     address: &ObjectRef,
 ) -> Result<DryRunResult, WriteError> {
-    let ignored = delta.ignored(&object.id);
-    let write = Write {
-        object,
-        address,
-        ignored: &ignored,
-        dry_run: true,
+    let result = if simulator.must_read(object, address) {
+        let simulated = simulator
+            .simulate(object, address, Action::applies_manifest)
+            .await?;
+        match (simulated.action, simulated.result) {
+            (_, Some(result)) => result,
+            (Action::Recreate, _) => Err(WriteError::NeedsRecreate),
+            _ => return Ok(DryRunResult::Untouched),
+        }
+    } else {
+        simulator.dry_run(object, address, None).await
     };
-    // All that a new workload could learn from the live one is its replica count.
-    let is_new = delta.before(&object.id).is_none() && ignored.is_empty();
-    let reads = object.directives.create_only || (write.needs_live() && !is_new);
-    let mut tries = 0;
-    loop {
-        tries += 1;
-        let live: Option<Live> = if reads {
-            input.target.get(address).await?
-        } else {
-            None
-        };
-        if object.directives.create_only && live.is_some() {
-            return Ok(DryRunResult::Untouched);
-        }
-        match input.target.apply(write, live.as_ref()).await {
-            Err(WriteError::Api(error)) if error.code() == Some(409) && tries < DRY_RUN_TRIES => {}
-            // What a dry run creates is never stored, so it has no resourceVersion.
-            result => {
-                let exists = !result?.meta.resource_version.is_empty();
-                return Ok(DryRunResult::Valid { exists });
-            }
-        }
-    }
+    // What a dry run creates is never stored, so it has no resourceVersion.
+    let exists = !result?.meta.resource_version.is_empty();
+    Ok(DryRunResult::Valid { exists })
 }
 
 fn judge(
@@ -143,14 +140,11 @@ fn judge(
     address: Option<ObjectRef>,
     error: WriteError,
 ) -> DryRunResult {
-    let directives = &object.directives;
     match &error {
-        WriteError::Immutable(_) if directives.recreate || directives.versioned => {
-            DryRunResult::Valid { exists: true }
-        }
+        WriteError::NeedsRecreate => DryRunResult::Valid { exists: true },
         WriteError::Immutable(_) => DryRunResult::Rejected(error, address.into_iter().collect()),
         WriteError::NeedsMigration => {
-            DryRunResult::Skipped(format!("{error}, which the rollout mends"))
+            DryRunResult::Skipped(format!("{error}, which the rollout fixes"))
         }
         WriteError::Api(cause) => match pending_changes.expected_error(object, cause) {
             Some(reason) => DryRunResult::Skipped(reason),
@@ -166,14 +160,12 @@ fn judge(
 fn is_inconclusive(error: &WriteError) -> bool {
     match error {
         WriteError::Api(ApiError::NotServed(_) | ApiError::Status { code: 404, .. }) => false,
-        WriteError::Api(error) => {
-            error.is_transient() || error.to_string().ends_with("does not support dry run")
-        }
+        WriteError::Api(error) => error.is_transient() || error.is_dry_run_unsupported(),
         _ => false,
     }
 }
 
-/// The objections, the message in case there are none, and the objects worth watching.
+/// The problems, the message in case there are none, and the objects worth watching.
 fn tally(outcomes: Vec<(&Object, DryRunResult)>) -> (Problems, String, Vec<ObjectRef>) {
     let (mut problems, mut likely_causes) = (Problems::default(), Vec::new());
     let (mut valid, mut skipped) = (0, Vec::new());

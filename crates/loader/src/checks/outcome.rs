@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use futures::{StreamExt, stream};
 use relsync_api::CheckResult;
-use relsync_cluster::Informer;
 use relsync_model::{join_limited, truncate};
 
 use super::RecheckTrigger;
@@ -17,7 +16,6 @@ pub(super) struct CheckOutcome {
     pub result: CheckResult,
     pub message: String,
     pub triggers: Vec<RecheckTrigger>,
-    pub informers: Vec<Informer>,
 }
 
 impl CheckOutcome {
@@ -26,7 +24,6 @@ impl CheckOutcome {
             result,
             message: message.into(),
             triggers: Vec::new(),
-            informers: Vec::new(),
         }
     }
 
@@ -50,7 +47,7 @@ impl CheckOutcome {
     }
 }
 
-/// What a check of many things has against the candidate.
+/// What a check of many things found wrong.
 #[derive(Default)]
 pub(super) struct Problems {
     /// What is wrong.
@@ -67,13 +64,13 @@ impl Problems {
         self.triggers.extend(other.triggers);
     }
 
-    /// The refusal, if there is cause for one. `advice` says what to do about the faults.
+    /// The outcome, if there is any problem. `advice` says what to do about the failures.
     pub fn into_rejection(self, advice: &str) -> Option<CheckOutcome> {
         let (failures, inconclusive) = (some_of(&self.failures), some_of(&self.inconclusive));
         let outcome = match (self.failures.len(), self.inconclusive.len()) {
             (0, 0) => return None,
             (0, _) => CheckOutcome::could_not_check(format!(
-                "{inconclusive}. Mend the cause, or waive this check if the release itself does"
+                "{inconclusive}. Fix the cause. If this release is the fix, waive this check"
             )),
             (_, 0) => CheckOutcome::failed(format!("{failures}. {advice}")),
             _ => CheckOutcome::failed(format!(

@@ -1,10 +1,10 @@
-//! `PruneLimit`: the candidate is not empty, and does not drop most of the accepted release.
+//! `PruneLimit`: the candidate is not empty, and does not drop most of the accepted or the completed release.
 
 use std::collections::HashSet;
 
 use relsync_api::PruneLimit;
-use relsync_model::{Transition, id_parts};
-use relsync_payload::Object;
+use relsync_model::{Baseline, Transition, id_parts};
+use relsync_payload::{Object, Release};
 
 use super::{
     Delta,
@@ -13,6 +13,7 @@ use super::{
 
 pub(super) fn check(
     transition: Transition<'_>,
+    baseline: &Baseline,
     delta: &Delta<'_>,
     limit: PruneLimit,
 ) -> CheckOutcome {
@@ -25,23 +26,36 @@ pub(super) fn check(
             "the release has no objects; check how it was built and spec.profile, or waive this check",
         );
     }
-    let total = delta.accepted().count();
-    let dropped = delta
-        .accepted()
-        .filter(|object| !kept.contains(&lasting_identity(object)));
+    let installed = baseline.accepted.iter().chain(&baseline.completed);
+    let outcomes = installed.map(|it| judge(&it.release, &kept, limit));
+    outcomes
+        .flatten()
+        .max_by_key(|it| it.result.refuses())
+        .unwrap_or_else(|| CheckOutcome::passed("it drops nothing"))
+}
+
+/// None if all of `installed` is `kept`.
+fn judge(
+    installed: &Release,
+    kept: &HashSet<[&str; 4]>,
+    limit: PruneLimit,
+) -> Option<CheckOutcome> {
+    let shipped = || installed.objects.iter().filter(|it| !it.directives.delete);
+    let total = shipped().count();
+    let dropped = shipped().filter(|object| !kept.contains(&lasting_identity(object)));
     let dropped: Vec<_> = dropped.map(|object| &object.id).collect();
     if dropped.is_empty() {
-        return CheckOutcome::passed("it drops nothing");
+        return None;
     }
     let summary = format!("it drops {} of {}", dropped.len(), count(total, "object"));
     let percent = usize::from(limit.percent);
     if total < limit.min_objects as usize || dropped.len() * 100 <= total * percent {
-        return CheckOutcome::passed(summary);
+        return Some(CheckOutcome::passed(summary));
     }
-    CheckOutcome::failed(format!(
+    Some(CheckOutcome::failed(format!(
         "{summary}, more than {percent}%: {}. If that is meant, waive this check or raise spec.pruneLimit.percent",
         some_of(dropped)
-    ))
+    )))
 }
 
 /// The object's identity, less the part of a versioned name that follows its content.
@@ -56,7 +70,7 @@ fn lasting_identity(object: &Object) -> [&str; 4] {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::fixtures::{release, version},
+        super::fixtures::{baseline, release},
         *,
     };
 
@@ -71,34 +85,49 @@ mod tests {
         (0..number).map(map).collect()
     }
 
-    fn refuses(before: &str, after: &str) -> bool {
-        let (before, after) = (
-            release(&[("a.yaml", before)]),
-            release(&[("a.yaml", after)]),
+    fn rejects(before: &str, after: &str) -> bool {
+        rejects_while(before, None, after)
+    }
+
+    fn rejects_while(completed: &str, stuck: Option<&str>, candidate: &str) -> bool {
+        let of = |text| release(&[("a.yaml", text)]);
+        let (baseline, candidate) = (
+            baseline(&of(completed), stuck.map(of).as_ref()),
+            of(candidate),
         );
-        let delta = Delta::new(Some(&before), &after, &[]);
-        let outcome = check(
-            Transition::Update(&version("1.0.0")),
+        let policy = Default::default();
+        let delta = Delta::new(&baseline, &candidate, &policy);
+        check(
+            baseline.transition_to("r@new"),
+            &baseline,
             &delta,
             PruneLimit::default(),
-        );
-        outcome.result.refuses()
+        )
+        .result
+        .refuses()
+    }
+
+    #[test]
+    fn two_steps_cannot_drop_more_than_one_while_the_first_has_not_pruned() {
+        let plain = |number| maps(number, "prune", "a");
+        assert!(!rejects(&plain(20), &plain(12)) && !rejects(&plain(12), &plain(7)));
+        assert!(rejects_while(&plain(20), Some(&plain(12)), &plain(7)));
     }
 
     #[test]
     fn more_than_half_of_ten_or_more_is_too_much() {
         let plain = |number| maps(number, "prune", "a");
-        assert!(!refuses(&plain(10), &plain(5)));
-        assert!(refuses(&plain(10), &plain(4)));
-        assert!(!refuses(&plain(9), &plain(1)));
+        assert!(!rejects(&plain(10), &plain(5)));
+        assert!(rejects(&plain(10), &plain(4)));
+        assert!(!rejects(&plain(9), &plain(1)));
     }
 
     #[test]
     fn new_content_names_drop_nothing_and_deletions_keep_nothing() {
-        assert!(!refuses(
+        assert!(!rejects(
             &maps(10, "versioned", "a"),
             &maps(10, "versioned", "b")
         ));
-        assert!(refuses(&maps(10, "prune", "a"), &maps(10, "delete", "a")));
+        assert!(rejects(&maps(10, "prune", "a"), &maps(10, "delete", "a")));
     }
 }

@@ -1,9 +1,8 @@
 //! `Upgradeable`: no component and no override objects to a minor or major update.
 
-use relsync_cluster::{ApiError, Cluster};
-use relsync_model::Transition;
-use relsync_payload::{Object, ObjectId};
-use serde_json::Value;
+use relsync_cluster::{ApiError, Cluster, Live};
+use relsync_model::{Transition, UpgradeBlocker};
+use relsync_payload::Object;
 
 use super::{
     CheckInput, RecheckTrigger,
@@ -11,33 +10,44 @@ use super::{
 };
 
 pub(super) async fn check(input: CheckInput<'_>, transition: Transition<'_>) -> CheckOutcome {
-    let to = &input.candidate.info.version;
-    match transition.update_from() {
+    let accepted = match transition.update_from() {
+        Ok(accepted) => accepted,
         Err(exempt) => return CheckOutcome::passed(exempt),
-        Ok(from) if (to.major, to.minor) <= (from.major, from.minor) => {
-            return CheckOutcome::passed("this is not a minor or major update");
-        }
-        Ok(_) => {}
+    };
+    // Once a minor update has begun, a patch to it must get through. Until then, none of it is installed.
+    let completed = input
+        .baseline
+        .completed_version()
+        .filter(|_| input.baseline.rollout().is_none());
+    let to = &input.candidate.info.version;
+    if [accepted]
+        .into_iter()
+        .chain(&completed)
+        .all(|from| !UpgradeBlocker::applies(from, to))
+    {
+        return CheckOutcome::passed("this is not a minor or major update");
     }
     let mut problems = Problems::default();
-    for o in input.spec.overrides.iter().filter(|o| o.unmanaged) {
-        let id = ObjectId::new(&o.group, &o.kind, &o.namespace, &o.name);
-        (problems.failures).push(format!("spec.overrides leaves {id} unmanaged"));
-    }
-    let accepted = input
+    let by_override = UpgradeBlocker::all([], &input.spec.overrides);
+    problems
+        .failures
+        .extend(by_override.iter().map(ToString::to_string));
+    let installed = input
         .baseline
-        .accepted
-        .iter()
+        .revisions()
         .flat_map(|it| &it.release.objects);
-    let components: Vec<_> = accepted.filter(|object| object.is_component()).collect();
+    let mut listed = std::collections::HashSet::new();
+    let components: Vec<_> = installed
+        .filter(|it| it.is_component() && listed.insert(&it.id))
+        .collect();
     let cluster = input.target.as_operator();
     let answers = each(&components, 8, |component| ask(&cluster, component)).await;
     for (Object { id, .. }, answer) in components.into_iter().zip(answers) {
         match answer {
             Ok(None) | Err(ApiError::NotServed(_)) => {}
-            Ok(Some((cause, triggers))) => {
-                (problems.failures).push(format!("{id} reports Upgradeable=False: {cause}"));
-                problems.triggers.push(triggers);
+            Ok(Some((blocker, trigger))) => {
+                problems.failures.push(blocker.to_string());
+                problems.triggers.push(trigger);
             }
             Err(error) => problems
                 .inconclusive
@@ -52,28 +62,12 @@ pub(super) async fn check(input: CheckInput<'_>, transition: Transition<'_>) -> 
 async fn ask(
     cluster: &Cluster,
     component: &Object,
-) -> Result<Option<(String, RecheckTrigger)>, ApiError> {
+) -> Result<Option<(UpgradeBlocker, RecheckTrigger)>, ApiError> {
     let address = cluster
         .locate(&component.id, &component.version, "")
         .await?;
     let live = cluster.get(&address).await?;
-    let cause = live
-        .as_ref()
-        .and_then(|live| objection(&live.field("status")));
-    Ok(cause.map(|cause| (cause, RecheckTrigger::new(cluster, address, live.as_ref()))))
-}
-
-/// Why a component with this status blocks updates, if it does.
-fn objection(status: &Value) -> Option<String> {
-    let blocks = |c: &&Value| c["type"] == "Upgradeable" && c["status"] == "False";
-    let condition = status["conditions"].as_array()?.iter().find(blocks)?;
-    let said = ["reason", "message"]
-        .into_iter()
-        .filter_map(|field| condition[field].as_str());
-    let said: Vec<_> = said.filter(|text| !text.is_empty()).collect();
-    Some(if said.is_empty() {
-        "it gives no reason".to_owned()
-    } else {
-        said.join(": ")
-    })
+    let conditions = live.as_ref().map(Live::conditions).unwrap_or_default();
+    let blocker = UpgradeBlocker::of_component(&component.id.to_string(), &conditions);
+    Ok(blocker.map(|it| (it, RecheckTrigger::new(cluster, address, live.as_ref()))))
 }

@@ -1,16 +1,20 @@
-//! What rolling a candidate out would do to each live object.
+//! What rolling a candidate out would do to each object.
 
-use relsync_api::TakeOver;
-use relsync_cluster::{ApiError, Cluster, Live, ObjectRef, Write, WriteError};
-use relsync_model::id_parts;
-use relsync_payload::{ApplyPosition, Object, ObjectId};
-use serde::Serialize;
+use std::sync::Arc;
+
+use relsync_api::ClusterReleaseSpec;
+use relsync_cluster::{ApiError, Live, ObjectRef};
+use relsync_model::{
+    Action, ApplyPolicy, Baseline, DesiredObjects, Intent, InventoryEntry, WaitCause,
+};
+use relsync_payload::{ApplyPosition, Object, ObjectId, Release};
+use relsync_store::Decider;
 use serde_json::Value;
 
 use super::redact;
 use crate::{
     LoadContext,
-    checks::{ApplyEstimate, DRY_RUN_TRIES, Delta, each},
+    checks::{ApplyEstimate, Delta, Simulated, Simulator, each},
 };
 
 const CONCURRENCY: usize = 16;
@@ -21,191 +25,211 @@ const CONCURRENCY: usize = 16;
 pub struct Change {
     /// The object.
     pub id: ObjectId,
-    /// Its place in the candidate or, if it is dropped, in the accepted release.
+    /// Its position in the candidate or, if it is dropped, in the release that last had it.
     pub place: ApplyPosition,
-    /// What would be done.
+    /// What the applier would do.
     pub action: Action,
-    /// The live object and what it would become, less status, bookkeeping and Secrets' values.
+    /// The live object and what its manifest makes of it, less status, bookkeeping and Secrets' values.
     pub states: Option<[Value; 2]>,
-    /// Why the server gave no answer, in which case the rest is an estimate.
+    /// What else there is to know, such as why the rest is an estimate.
     pub note: Option<String>,
 }
 
-/// What would be done to an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Action {
-    /// It does not exist yet.
-    Create,
-    /// It is changed in place.
-    Change,
-    /// It is deleted and created anew.
-    Recreate,
-    /// It is deleted.
-    Prune,
-    /// It leaves the release, and stays in the cluster.
-    Leave,
-}
+impl Change {
+    fn new(id: &ObjectId, place: &ApplyPosition, action: Action) -> Self {
+        Self {
+            id: id.clone(),
+            place: place.clone(),
+            action,
+            states: None,
+            note: None,
+        }
+    }
 
-/// The changes in apply order, with the removals last.
-pub(super) async fn find(
-    context: &LoadContext,
-    spec: &relsync_api::ClusterReleaseSpec,
-    baseline: &relsync_model::Baseline,
-    candidate: &relsync_payload::Release,
-) -> Vec<Change> {
-    let before = baseline.accepted.as_ref().map(|it| &*it.release);
-    let (delta, take_over_rules) = (
-        &Delta::new(before, candidate, &spec.overrides),
-        &spec.take_over,
-    );
-    let deleted = delta
-        .deletions()
-        .filter(|object| delta.before(&object.id).is_none());
-    let dropped = delta
-        .accepted()
-        .filter(|object| delta.after(&object.id).is_none());
-    let all = delta.candidate().chain(deleted).chain(dropped);
-    let objects: Vec<_> = all
-        .filter(|object| !delta.is_unmanaged(&object.id))
-        .collect();
-    let changes = each(&objects, CONCURRENCY, |object| {
-        examine(context, take_over_rules, delta, object)
-    })
-    .await;
-    changes.into_iter().flatten().collect()
-}
-
-fn change(object: &Object, action: Action) -> Change {
-    Change {
-        id: object.id.clone(),
-        place: object.place.clone(),
-        action,
-        states: None,
-        note: None,
+    fn noting(self, note: String) -> Self {
+        Self {
+            note: Some(note),
+            ..self
+        }
     }
 }
 
-async fn examine(
+/// The changes in apply order, with the dropped objects last.
+pub(super) async fn find(
     context: &LoadContext,
-    take_over_rules: &[TakeOver],
-    delta: &Delta<'_>,
-    object: &Object,
-) -> Option<Change> {
-    let id = &object.id;
-    let is_shipped = delta.after(id).is_some();
-    let removal = if delta.removes(id) {
-        Action::Prune
-    } else {
-        Action::Leave
+    spec: &ClusterReleaseSpec,
+    baseline: &Baseline,
+    candidate: &Release,
+) -> Vec<Change> {
+    let policy = ApplyPolicy::new(spec, false);
+    let simulator = Simulator {
+        cluster: &context.target,
+        delta: &Delta::new(baseline, candidate, &policy),
+        decider: &Decider::new(&context.store(), &context.target),
     };
-    let mut tries = 0;
-    let (live, result) = loop {
-        tries += 1;
-        let (address, live) = match read(&context.target, delta, object).await {
-            Ok(Some(found)) => found,
-            // A finished Job that has cleaned itself up does not run again.
-            Ok(None) if id.is("batch", "Job") && !delta.changes(object) => return None,
-            Ok(None) => return is_shipped.then(|| change(object, Action::Create)),
-            Err(error) => {
-                let action = match delta.before(id) {
-                    _ if !is_shipped => removal,
-                    None => Action::Create,
-                    Some(_) if delta.changes(object) => Action::Change,
-                    Some(_) => return None,
-                };
-                return Some(Change {
-                    note: Some(format!("it cannot be read: {error}")),
-                    ..change(object, action)
-                });
-            }
-        };
-        if is_anothers(context, take_over_rules, delta, id, &live)
-            || (is_shipped && object.directives.create_only)
-        {
-            return None;
-        }
-        if !is_shipped {
-            return Some(change(object, removal));
-        }
-        let write = Write {
-            object,
-            address: &address,
-            ignored: &delta.ignored(id),
-            dry_run: true,
-        };
-        match context.target.apply(write, Some(&live)).await {
-            Err(WriteError::Api(error)) if error.code() == Some(409) && tries < DRY_RUN_TRIES => {}
-            result => break (live, result),
-        }
+    let managed: Vec<_> = candidate
+        .objects
+        .iter()
+        .filter(|it| !policy.is_unmanaged(&it.id))
+        .collect();
+    let desired = each(&managed, CONCURRENCY, |object| {
+        of_desired(simulator, object)
+    })
+    .await;
+    let (changes, uids): (Vec<_>, Vec<_>) = desired.into_iter().unzip();
+
+    let desired = DesiredObjects {
+        manifests: candidate.objects.iter().map(|it| it.hash).collect(),
+        uids: uids.into_iter().flatten().collect(),
     };
-    compare(delta, object, live.value(), result)
+    let obsolete = simulator.delta.obsolete();
+    let removals = each(&obsolete, CONCURRENCY, |entry| {
+        of_obsolete(simulator, entry, &desired)
+    })
+    .await;
+    changes.into_iter().chain(removals).flatten().collect()
 }
 
-async fn read(
-    cluster: &Cluster,
+/// The change to one of the candidate's objects, and its UID if it exists.
+async fn of_desired<'a>(
+    simulator: Simulator<'a>,
+    object: &'a Object,
+) -> (Option<Change>, Option<Arc<str>>) {
+    let (delta, change) = (simulator.delta, |action| {
+        Change::new(&object.id, &object.place, action)
+    });
+    let has_diff = |action: &Action| matches!(action, Action::Update | Action::ReportDrift);
+    let simulate = async {
+        match locate(simulator, &object.id, &object.version).await? {
+            Some(address) => simulator.simulate(object, &address, has_diff).await,
+            None => {
+                let (intent, entry) = delta.intent(object);
+                let action = relsync_model::decide(intent, &entry, None, delta.policy());
+                Ok(Simulated {
+                    action,
+                    live: None,
+                    result: None,
+                })
+            }
+        }
+    };
+    let Simulated {
+        action,
+        live,
+        result,
+    } = match simulate.await {
+        Ok(simulated) => simulated,
+        Err(error) => {
+            let action = match delta.before(&object.id) {
+                _ if object.directives.delete => Action::Prune,
+                None => Action::Create,
+                Some(_) if delta.changes(object) => Action::Update,
+                Some(_) => return (None, None),
+            };
+            return (
+                Some(change(action).noting(format!("it cannot be read: {error}"))),
+                None,
+            );
+        }
+    };
+    let uid = live.as_ref().map(|live| live.meta.uid.clone());
+    let change = match (action, live) {
+        (Action::None(_), _) => None,
+        (Action::Wait(_), _) if object.directives.delete => None,
+        (Action::Wait(cause), _) => Some(
+            change(Action::Create).noting(format!("it {cause}, and is created again afterwards")),
+        ),
+        (action @ (Action::Update | Action::Recreate | Action::ReportDrift), Some(live)) => {
+            with_states(change(action), delta, &live, result)
+        }
+        (action, _) => Some(change(action)),
+    };
+    (change, uid)
+}
+
+/// `change` with its diff; none if applying the manifest would make no difference.
+fn with_states(
+    mut change: Change,
     delta: &Delta<'_>,
-    object: &Object,
-) -> Result<Option<(ObjectRef, Live)>, ApiError> {
-    let id = &object.id;
-    let resource = match cluster.resolve(&id.group, &object.version, &id.kind).await {
-        // The candidate may move an object to a version that it has yet to bring.
-        Err(ApiError::NotServed(_)) if delta.before(id).is_some() => {
+    live: &Live,
+    result: Option<Result<Live, relsync_cluster::WriteError>>,
+) -> Option<Change> {
+    let before = live.value();
+    let after = match result {
+        Some(Ok(applied)) => applied.value(),
+        failed => {
+            change.note = failed
+                .and_then(Result::err)
+                .map(|error| format!("estimated, since the dry run says: {error}"));
+            let mut estimate = before.clone();
+            ApplyEstimate::new(delta.after(&change.id)?, delta).apply_to(&mut estimate);
+            estimate
+        }
+    };
+    let states = redact::comparable(&change.id, [before, after]);
+    (states[0] != states[1] || change.action == Action::Recreate).then(|| Change {
+        states: Some(states),
+        ..change
+    })
+}
+
+async fn of_obsolete(
+    simulator: Simulator<'_>,
+    entry: &InventoryEntry,
+    desired: &DesiredObjects,
+) -> Option<Change> {
+    let Simulator {
+        cluster,
+        delta,
+        decider,
+    } = simulator;
+    let component = delta.before(&entry.id).map(|it| it.place.component.clone());
+    let place = ApplyPosition {
+        level: entry.level,
+        component: component.unwrap_or_default(),
+        step: entry.step,
+    };
+    let change = |action| Change::new(&entry.id, &place, action);
+    let decide = async {
+        let live = match locate(simulator, &entry.id, &entry.version).await? {
+            Some(address) => cluster.get(&address).await?,
+            None => None,
+        };
+        decider
+            .decide(
+                Intent::Prune(desired),
+                entry,
+                live.as_ref().into(),
+                delta.policy(),
+            )
+            .await
+    };
+    match decide.await {
+        Ok(Action::None(_) | Action::Wait(WaitCause::Terminating)) => None,
+        // The rollout replaces the Pods that use the old config.
+        Ok(Action::Wait(WaitCause::InUse(_))) => {
+            Some(change(Action::Prune).noting("once no Pod uses it".into()))
+        }
+        Ok(action) => Some(change(action)),
+        Err(error) => delta
+            .removes(&entry.id)
+            .then(|| change(Action::Prune).noting(format!("it cannot be read: {error}"))),
+    }
+}
+
+/// Where `id` is, in `version` or else in any that is served; none if its kind is not served.
+async fn locate(
+    simulator: Simulator<'_>,
+    id: &ObjectId,
+    version: &str,
+) -> Result<Option<ObjectRef>, ApiError> {
+    let Simulator { cluster, delta, .. } = simulator;
+    let resource = match cluster.resolve(&id.group, version, &id.kind).await {
+        Err(ApiError::NotServed(_)) if delta.recorded(id).is_some() => {
             cluster.resolve_any_version(&id.group, &id.kind).await?
         }
         Err(ApiError::NotServed(_)) => None,
         resource => Some(resource?),
     };
-    let Some(address) = resource.map(|resource| delta.address(id, &resource)) else {
-        return Ok(None);
-    };
-    Ok(cluster.get(&address).await?.map(|live| (address, live)))
-}
-
-/// Whether the object is with another release by agreement, so that this one leaves it alone.
-fn is_anothers(
-    context: &LoadContext,
-    take_over_rules: &[TakeOver],
-    delta: &Delta<'_>,
-    id: &ObjectId,
-    live: &Live,
-) -> bool {
-    let Some(owner) = live.meta.owner().filter(|owner| **owner != *context.name) else {
-        return false;
-    };
-    let takes_it = take_over_rules
-        .iter()
-        .any(|rule| rule.covers(owner, id_parts(id)));
-    let claims_it =
-        delta.before(id).is_none() && delta.after(id).is_some() && !id.is("", "Namespace");
-    !takes_it && !claims_it
-}
-
-fn compare(
-    delta: &Delta<'_>,
-    object: &Object,
-    live: Value,
-    result: Result<Live, WriteError>,
-) -> Option<Change> {
-    let (action, note) = match &result {
-        Ok(_) => (Action::Change, None),
-        Err(WriteError::Immutable(_)) if object.directives.recreate => (Action::Recreate, None),
-        Err(error) => (
-            Action::Change,
-            Some(format!("estimated, since the dry run says: {error}")),
-        ),
-    };
-    let after = match result {
-        Ok(applied) => applied.value(),
-        Err(_) => {
-            let mut estimate = live.clone();
-            ApplyEstimate::of(&object.id, delta)?.apply_to(&mut estimate);
-            estimate
-        }
-    };
-    let states = redact::comparable(&object.id, [live, after]);
-    (states[0] != states[1] || action == Action::Recreate).then(|| Change {
-        states: Some(states),
-        note,
-        ..change(object, action)
-    })
+    Ok(resource.map(|resource| delta.address(id, &resource)))
 }

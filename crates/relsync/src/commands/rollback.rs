@@ -4,8 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use relsync_api::{DesiredUpdate, HistoryEntry, payload_digest};
+use relsync_loader::plan::Plan;
 use relsync_payload::parse_version;
 
+use super::plan::{OperatorArgs, Outcome, REJECTED, Report};
 use crate::{
     connect::ClusterArgs,
     output,
@@ -16,9 +18,9 @@ use crate::{
 
 /// Go back to the release that completed before the accepted one
 ///
-/// The operator keeps that release, so no registry is needed unless the trusted signers or the
-/// settings that shape objects have changed. Checks that are about moving forward are left out.
-/// Manifests go back; data that a Job has migrated does not.
+/// The operator keeps that release, so no registry is needed. It is rendered with today's settings
+/// or, if they do not fit it, with the ones that it had. Checks that are about moving forward are
+/// left out. Manifests go back; data that a Job has migrated does not.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync rollback platform --dry-run
@@ -27,11 +29,13 @@ pub struct Args {
     /// The ClusterRelease
     #[arg(value_parser = releases::parse_name)]
     name: String,
-    /// Only say what would happen
+    /// Only run the checks and show the changes, as `plan` does. Exits with 3 if the rollback would be rejected
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
     #[command(flatten)]
     wait: WaitArgs,
+    #[command(flatten)]
+    operator: OperatorArgs,
     #[command(flatten)]
     cluster: ClusterArgs,
 }
@@ -40,13 +44,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
     let release = releases.get(&args.name).await?;
     let (target, effects) = plan(ReleaseView::of(&release))?;
-    if args.dry_run {
-        for effect in effects {
-            output::line(output::one_line(&effect))?;
-        }
-        output::notice("This was a dry run: nothing has changed.");
-        return Ok(ExitCode::SUCCESS);
-    }
     // After an automatic update the spec may name this very image, and has to change to count.
     let is_unchanged = (release.spec.desired_update.as_ref())
         .is_some_and(|it| it.image.as_ref() == Some(&target.image) && it.version.is_none());
@@ -55,9 +52,38 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         image: Some(target.image.clone()),
         ..DesiredUpdate::default()
     };
+    if args.dry_run {
+        for effect in effects {
+            output::line(output::one_line(&effect))?;
+        }
+        let (image, mut requested) = (target.image.parse()?, release.clone());
+        requested.spec.desired_update = Some(request);
+        let code = show(args.operator.plan(&releases, &requested, image).await)?;
+        output::notice("This was a dry run: nothing has changed.");
+        return Ok(code);
+    }
     let written = releases.request(&release, Some(&request)).await?;
     effects.iter().for_each(|effect| output::announce(effect));
     args.wait.finish(&releases, written).await
+}
+
+/// A user who may not read the store can still roll back, so a plan that cannot be made is no error.
+fn show(plan: anyhow::Result<Plan>) -> anyhow::Result<ExitCode> {
+    let report = match plan {
+        Ok(plan) => Report::new(plan)?,
+        Err(error) => {
+            output::line(output::one_line(&format!(
+                "The checks could not be run, so the rollback may still be rejected: {error:#}"
+            )))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+    };
+    output::line("")?;
+    report.print()?;
+    Ok(match report.result {
+        Outcome::Refused => ExitCode::from(REJECTED),
+        Outcome::NoChange | Outcome::Changes => ExitCode::SUCCESS,
+    })
 }
 
 /// Where a rollback goes, and everything about it that could surprise.

@@ -8,6 +8,8 @@ use jsonschema::{
 };
 use serde_json::{Map, Value, json};
 
+use super::shape::Violation;
+
 /// Keywords that mean the same in both dialects.
 const SAME: [&str; 9] = [
     "enum",
@@ -24,15 +26,6 @@ const JUNCTORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// Formats on which the two agree. The others are not judged.
 const FORMATS: [&str; 4] = ["date", "date-time", "ipv4", "ipv6"];
 const MAX_PATTERN_BYTES: usize = 1 << 20;
-
-/// One way in which a value does not fit. It never quotes the value.
-#[derive(Debug, PartialEq)]
-pub(super) struct Violation {
-    pub path: String,
-    pub cause: String,
-    /// The server cannot even apply over a value of the wrong type.
-    pub is_mistyped: bool,
-}
 
 pub(super) struct Schema {
     validator: Validator,

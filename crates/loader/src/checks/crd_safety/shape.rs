@@ -4,9 +4,16 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::schema::Violation;
-
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+
+/// One way in which a value does not fit. It never quotes the value.
+#[derive(Debug, PartialEq)]
+pub(super) struct Violation {
+    pub path: String,
+    pub cause: String,
+    /// The server cannot even apply over a value of the wrong type.
+    pub is_mistyped: bool,
+}
 
 /// What [`conform`] came across.
 #[derive(Default)]

@@ -1,10 +1,8 @@
 //! Denials by admission rules that the candidate itself removes or changes.
-//!
-//! The API server names the rule only in its message, so that is where it is read from.
 
 use std::collections::HashMap;
 
-use relsync_cluster::{ApiResource, ObjectRef};
+use relsync_cluster::{Admission, ApiError, ApiResource, ObjectRef};
 use relsync_payload::{ApplyPosition, Object, ObjectId, Release};
 use serde_json::Value;
 
@@ -31,7 +29,7 @@ pub(super) struct Changes<'a> {
 impl<'a> Changes<'a> {
     pub fn new(delta: &'a Delta<'a>, candidate: &'a Release) -> Self {
         let mut rule_changes = HashMap::new();
-        for old in delta.accepted().filter(|object| object.id.is_webhook()) {
+        for old in delta.installed().filter(|object| object.id.is_webhook()) {
             let rule_change = match delta.after(&old.id) {
                 Some(new) if delta.changes(new) => RuleChange::Changed(new),
                 None if delta.removes(&old.id) => RuleChange::Removed(&old.id),
@@ -69,33 +67,41 @@ impl<'a> Changes<'a> {
         }
     }
 
-    /// Why the denial in `message` may not hold by the time that `object` is applied.
-    pub fn expected_error(&self, object: &Object, message: &str) -> Option<String> {
-        let webhook = |start| self.webhooks.get(between(message, start, '"')?).copied();
+    /// Why the denial in `error` may not hold by the time that `object` is applied.
+    pub fn expected_error(&self, object: &Object, error: &ApiError) -> Option<String> {
         let namespace = &object.id.namespace;
-        let quota = between(message, "exceeded quota: ", ',');
-        let pod_security = (message.contains("violates PodSecurity"))
-            .then(|| {
-                self.delta
-                    .after(&ObjectId::new("", "Namespace", "", namespace))
-            })
-            .flatten()
-            .filter(|namespace| self.delta.changes(namespace));
-        let rule_changes = [
-            webhook("admission webhook \""),
+        let webhook = |name| self.webhooks.get(name).copied();
+        let rule = |kind, name| self.rule_change(&ObjectId::new(GROUP, kind, "", name));
+        let rule_changes = match error.admission()? {
+            Admission::WebhookDenied(name) => [webhook(name), None],
             // Whether a change revives a dead webhook is for a person to say, with a waiver.
-            webhook("failed calling webhook \"")
-                .filter(|rule_change| matches!(rule_change, RuleChange::Removed(_))),
-            policy(message)
-                .and_then(|name| self.rule_change(&ObjectId::new(GROUP, POLICY, "", name))),
-            binding(message)
-                .and_then(|name| self.rule_change(&ObjectId::new(GROUP, BINDING, "", name))),
-            (quota.and_then(|name| {
-                self.rule_change(&ObjectId::new("", "ResourceQuota", namespace, name))
-            }))
-            .filter(|rule_change| matches!(rule_change, RuleChange::Changed(_))),
-            pod_security.map(RuleChange::Changed),
-        ];
+            Admission::WebhookFailed(name) => [
+                webhook(name).filter(|it| matches!(it, RuleChange::Removed(_))),
+                None,
+            ],
+            Admission::Policy { policy, binding } => [
+                rule(POLICY, policy),
+                binding.and_then(|name| rule(BINDING, name)),
+            ],
+            Admission::Quota(name) => {
+                let quota = self.rule_change(&ObjectId::new("", "ResourceQuota", namespace, name));
+                [
+                    quota.filter(|it| matches!(it, RuleChange::Changed(_))),
+                    None,
+                ]
+            }
+            Admission::PodSecurity => {
+                let namespace = self
+                    .delta
+                    .after(&ObjectId::new("", "Namespace", "", namespace));
+                [
+                    namespace
+                        .filter(|it| self.delta.changes(it))
+                        .map(RuleChange::Changed),
+                    None,
+                ]
+            }
+        };
         // A rule that is marked for deletion goes at its own place in the rollout.
         let is_deleted_later = |id: &ObjectId| {
             let mut deletions = self.delta.deletions();
@@ -107,7 +113,7 @@ impl<'a> Changes<'a> {
             .find_map(|rule_change| match rule_change {
                 RuleChange::Removed(id) if is_deleted_later(id) => None,
                 RuleChange::Removed(id) => {
-                    Some(format!("it is refused by {id}, which the release removes"))
+                    Some(format!("it is denied by {id}, which the release removes"))
                 }
                 RuleChange::Changed(rule) if waits_for(&rule.place, &object.place) => None,
                 RuleChange::Changed(rule) => Some(format!(
@@ -145,27 +151,14 @@ fn webhooks(configuration: &Object) -> HashMap<String, Value> {
         .collect()
 }
 
-fn between<'m>(message: &'m str, start: &str, end: char) -> Option<&'m str> {
-    Some(message.split_once(start)?.1.split_once(end)?.0)
-}
-
-fn policy(message: &str) -> Option<&str> {
-    between(message, "ValidatingAdmissionPolicy '", '\'')
-}
-
-fn binding(message: &str) -> Option<&str> {
-    between(message, "' with binding '", '\'')
-}
-
-/// The policy and the binding that `message` blames.
-pub(super) fn policy_addresses(message: &str) -> Vec<ObjectRef> {
+/// The policy and the binding that `error` blames.
+pub(super) fn policy_addresses(error: &ApiError) -> Vec<ObjectRef> {
+    let Some(Admission::Policy { policy, binding }) = error.admission() else {
+        return Vec::new();
+    };
     let blamed = [
-        (policy(message), POLICY, "validatingadmissionpolicies"),
-        (
-            binding(message),
-            BINDING,
-            "validatingadmissionpolicybindings",
-        ),
+        (Some(policy), POLICY, "validatingadmissionpolicies"),
+        (binding, BINDING, "validatingadmissionpolicybindings"),
     ];
     let address = |(name, kind, plural): (Option<&str>, _, _)| {
         Some(ApiResource::new(&format!("{GROUP}/v1"), kind, plural, false).at("", name?))
@@ -176,19 +169,25 @@ pub(super) fn policy_addresses(message: &str) -> Vec<ObjectRef> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::checks::fixtures::{manifest, release};
+    use crate::checks::fixtures::{baseline, manifest, release};
 
-    /// Whether a ConfigMap at level 20 is excused when `before` becomes `after`, in `file`.
-    fn excused(before: &str, (file, after): (&str, &str), message: &str) -> bool {
+    /// Whether the denial of a ConfigMap at level 20 is expected to end when `before` becomes `after`, in `file`.
+    fn is_expected(before: &str, (file, after): (&str, &str), message: &str) -> bool {
         let map = manifest("v1", "ConfigMap", "c", "");
         let accepted = release(&[(file, before)]);
         let candidate = release(&[("20-app/c.yaml", &map), (file, after)]);
-        let delta = Delta::new(Some(&accepted), &candidate, &[]);
+        let (baseline, policy) = (baseline(&accepted, None), Default::default());
+        let delta = Delta::new(&baseline, &candidate, &policy);
+        let error = ApiError::Status {
+            code: 403,
+            message: message.to_owned(),
+            causes: Vec::new(),
+        };
         let map = delta
             .candidate()
             .find(|object| object.id.is("", "ConfigMap"));
         Changes::new(&delta, &candidate)
-            .expected_error(map.unwrap(), message)
+            .expected_error(map.unwrap(), &error)
             .is_some()
     }
 
@@ -197,14 +196,14 @@ mod tests {
         let policy = |spec| manifest(&format!("{GROUP}/v1"), POLICY, "p", spec);
         let (old, new) = (policy("spec: {a: 1}"), policy("spec: {a: 2}"));
         let denial = "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no";
-        assert!(excused(&old, ("30-p/p.yaml", ""), denial));
-        assert!(excused(&old, ("10-p/p.yaml", &new), denial));
-        assert!(!excused(&old, ("30-p/p.yaml", &new), denial));
-        assert!(!excused(&old, ("10-p/p.yaml", &old), denial));
+        assert!(is_expected(&old, ("30-p/p.yaml", ""), denial));
+        assert!(is_expected(&old, ("10-p/p.yaml", &new), denial));
+        assert!(!is_expected(&old, ("30-p/p.yaml", &new), denial));
+        assert!(!is_expected(&old, ("10-p/p.yaml", &old), denial));
     }
 
     #[test]
-    fn a_changed_webhook_excuses_its_denial_and_only_a_removed_one_its_silence() {
+    fn a_denial_may_end_with_a_changed_webhook_and_a_failure_only_with_a_removed_one() {
         let hooks = |hooks| {
             manifest(
                 &format!("{GROUP}/v1"),
@@ -216,22 +215,22 @@ mod tests {
         let old = hooks("webhooks: [{name: a.io, timeoutSeconds: 1}, {name: b.io}]");
         let new = hooks("webhooks: [{name: a.io, timeoutSeconds: 2}, {name: b.io}]");
         let (changed, removed) = (("10-w/w.yaml", &*new), ("10-w/w.yaml", ""));
-        assert!(excused(
+        assert!(is_expected(
             &old,
             changed,
             "admission webhook \"a.io\" denied the request"
         ));
-        assert!(!excused(
+        assert!(!is_expected(
             &old,
             changed,
             "admission webhook \"b.io\" denied the request"
         ));
-        assert!(!excused(
+        assert!(!is_expected(
             &old,
             changed,
             "failed calling webhook \"a.io\": refused"
         ));
-        assert!(excused(
+        assert!(is_expected(
             &old,
             removed,
             "failed calling webhook \"a.io\": refused"

@@ -1,9 +1,9 @@
 //! What the rollout itself will change about the cluster, which a dry run cannot see.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use relsync_api::HistoryEntry;
 use relsync_cluster::{ApiError, ApiResource, ObjectRef};
+use relsync_model::is_workload;
 use relsync_payload::{Object, ObjectId, Release};
 
 use super::{Delta, admission};
@@ -16,23 +16,19 @@ pub(super) struct PendingChanges<'a> {
     candidate: &'a Release,
     /// The CRDs that are new or whose spec changes, and the Namespaces that do not exist yet.
     pending: HashSet<&'a ObjectId>,
-    by_name: HashMap<&'a str, Vec<&'a ObjectId>>,
+
     /// The first workload, and the lowest run level at which it could act on something new.
     installer: Option<(&'a ObjectId, u32)>,
     admission: admission::Changes<'a>,
 }
 
 impl<'a> PendingChanges<'a> {
-    pub fn new(delta: &'a Delta<'a>, candidate: &'a Release, history: &[HistoryEntry]) -> Self {
+    pub fn new(delta: &'a Delta<'a>, candidate: &'a Release, is_settled: bool) -> Self {
         let crds = delta
             .candidate()
             .filter(|o| o.id.is_crd() && delta.changes_spec(o));
-        let mut by_name = HashMap::<_, Vec<_>>::new();
-        for Object { id, .. } in delta.candidate().filter(|o| !delta.is_unmanaged(&o.id)) {
-            by_name.entry(&*id.name).or_default().push(id);
-        }
         // A completed rollout has already created whatever its unchanged levels create.
-        let is_settled = history.first().is_some_and(HistoryEntry::is_completed);
+
         let first_change = delta
             .candidate()
             .find(|object| !is_settled || delta.changes(object));
@@ -41,7 +37,6 @@ impl<'a> PendingChanges<'a> {
             delta,
             candidate,
             pending: crds.map(|crd| &crd.id).collect(),
-            by_name,
             installer: (workload.zip(first_change)).map(|(workload, change)| {
                 (&workload.id, workload.place.level.max(change.place.level))
             }),
@@ -62,7 +57,7 @@ impl<'a> PendingChanges<'a> {
         Some(format!("it needs the release's {needed}"))
     }
 
-    /// Why `error` need not be the server's last word on `object`.
+    /// Why `error` may be gone by the time that the rollout applies `object`.
     pub fn expected_error(&self, object: &Object, error: &ApiError) -> Option<String> {
         let needs = |id: &ObjectId| format!("it needs the release's {id}");
         let is_unserved = matches!(error, ApiError::NotServed(_));
@@ -80,14 +75,13 @@ impl<'a> PendingChanges<'a> {
                 None => self.guess(object, "its kind is not served"),
             };
         }
-        let message = error.to_string();
-        if let Some(missing) = self.shipped_but_missed(object, &message) {
+        if let Some(missing) = self.shipped_but_missed(object, error) {
             return Some(needs(missing));
         }
-        if lacks_namespace(object, &message) {
+        if lacks_namespace(object, error) {
             return self.guess(object, "its namespace does not exist");
         }
-        self.admission.expected_error(object, &message)
+        self.admission.expected_error(object, error)
     }
 
     /// The objects of the release that `object` waits for.
@@ -103,30 +97,16 @@ impl<'a> PendingChanges<'a> {
         })
     }
 
-    /// The candidate's object that the server misses, in words such as `serviceaccount "x" not
-    /// found` or `no PriorityClass with name x was found`.
-    fn shipped_but_missed(&self, object: &Object, message: &str) -> Option<&'a ObjectId> {
-        let phrases = ["not found", "was found", "does not exist"];
-        if !phrases.iter().any(|phrase| message.contains(phrase)) {
-            return None;
-        }
-        let words = message.split(|c: char| c.is_whitespace() || "\"'[],".contains(c));
-        let words: Vec<_> = words
-            .filter(|word| !matches!(*word, "" | "with" | "name"))
-            .collect();
-        words.windows(2).find_map(|pair| {
-            let kind = pair[0].to_lowercase();
-            self.by_name.get(pair[1])?.iter().copied().find(|id| {
-                kind.starts_with(&id.kind.to_lowercase())
-                    && (id.namespace.is_empty() || id.namespace == object.id.namespace)
-                    && **id != object.id
-            })
+    /// The candidate's object that `object` refers to and the server says is missing.
+    fn shipped_but_missed(&self, object: &Object, error: &ApiError) -> Option<&'a ObjectId> {
+        let mut shipped = self.delta.candidate().map(|it| &it.id);
+        shipped.find(|id| {
+            (id.namespace.is_empty() || id.namespace == object.id.namespace)
+                && **id != object.id
+                && error.says_is_missing(id)
+                && !self.delta.is_unmanaged(id)
         })
     }
-}
-
-fn is_workload(id: &ObjectId) -> bool {
-    matches!(&*id.group, "apps" | "batch") || id.is("", "Pod") || id.is("", "ReplicationController")
 }
 
 fn serves(crd: &Object, version: &str) -> bool {
@@ -134,18 +114,17 @@ fn serves(crd: &Object, version: &str) -> bool {
     crd.is_ok_and(|crd| crd.serves(version))
 }
 
-fn lacks_namespace(object: &Object, message: &str) -> bool {
-    message == format!("namespaces \"{}\" not found", object.id.namespace)
+fn lacks_namespace(object: &Object, error: &ApiError) -> bool {
+    error.missing_namespace() == Some(&object.id.namespace)
 }
 
 /// The objects whose change may end `error`.
 pub(super) fn likely_causes(object: &Object, error: &ApiError) -> Vec<ObjectRef> {
-    let message = error.to_string();
-    if lacks_namespace(object, &message) {
+    if lacks_namespace(object, error) {
         let namespaces = ApiResource::new("v1", "Namespace", "namespaces", false);
         return vec![namespaces.at("", &object.id.namespace)];
     }
-    admission::policy_addresses(&message)
+    admission::policy_addresses(error)
 }
 
 #[cfg(test)]
@@ -161,20 +140,21 @@ mod tests {
         }
     }
 
-    /// The excuse for the last object of a first install.
+    /// Why `error` is expected for the last object of a first install.
     fn expected_error(files: &[(&str, &str)], error: &ApiError) -> Option<String> {
         let candidate = release(files);
-        let delta = Delta::new(None, &candidate, &[]);
-        PendingChanges::new(&delta, &candidate, &[])
+        let (baseline, policy) = Default::default();
+        let delta = Delta::new(&baseline, &candidate, &policy);
+        PendingChanges::new(&delta, &candidate, false)
             .expected_error(candidate.objects.last().unwrap(), error)
     }
 
     #[test]
-    fn a_missing_reference_is_excused_only_if_the_candidate_ships_that_very_object() {
+    fn a_missing_reference_is_expected_only_if_the_candidate_ships_that_very_object() {
         let text = manifest("v1", "ServiceAccount", "web", "")
             + &manifest("scheduling.k8s.io/v1", "PriorityClass", "high", "")
             + &manifest("v1", "Pod", "web", "");
-        for (cause, excused) in [
+        for (cause, expected) in [
             ("serviceaccount \"web\" not found", true),
             ("serviceaccount \"other\" not found", false),
             ("no PriorityClass with name high was found", true),
@@ -183,7 +163,7 @@ mod tests {
             let error = rejection(&format!("pods \"web\" is forbidden: {cause}"));
             assert_eq!(
                 expected_error(&[("a.yaml", &text)], &error).is_some(),
-                excused,
+                expected,
                 "{cause}"
             );
         }
@@ -193,7 +173,7 @@ mod tests {
     fn only_an_earlier_workload_may_create_a_kind_and_never_a_built_in_one() {
         let operator = manifest("apps/v1", "Deployment", "operator", "");
         let unserved = ApiError::NotServed(String::new());
-        for (folder, api_version, excused) in [
+        for (folder, api_version, expected) in [
             ("20-b/b.yaml", "example.com/v1", true),
             ("10-b/b.yaml", "example.com/v1", false),
             ("20-b/b.yaml", "networking.k8s.io/v1beta1", false),
@@ -202,7 +182,7 @@ mod tests {
             let files = [("10-a/a.yaml", &*operator), (folder, &*user)];
             assert_eq!(
                 expected_error(&files, &unserved).is_some(),
-                excused,
+                expected,
                 "{folder} {api_version}"
             );
         }

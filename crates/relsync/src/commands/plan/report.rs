@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use console::Style;
 use relsync_api::{Check, CheckResult, LoadStep};
-use relsync_loader::plan::{self, Action, Plan};
+use relsync_loader::plan::{self, Plan};
 use relsync_payload::ObjectId;
 use serde::Serialize;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use similar::TextDiff;
 use crate::output::{line, one_line, plain};
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub struct Report {
     pub result: Outcome,
     /// The accepted version.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,7 +28,7 @@ pub(super) struct Report {
 }
 
 #[derive(Clone, Copy, Serialize)]
-pub(super) enum Outcome {
+pub enum Outcome {
     NoChange,
     Changes,
     Refused,
@@ -53,6 +53,52 @@ struct Change {
     note: Option<String>,
 }
 
+/// What the JSON output calls the model's actions.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+enum Action {
+    Create,
+    Change,
+    Recreate,
+    Prune,
+    /// The object leaves the release and stays in the cluster.
+    Leave,
+    /// The object differs from its manifest, and `drift: Report` leaves it so.
+    Drift,
+    /// The object belongs to another release.
+    Conflict,
+}
+
+impl Action {
+    /// The action, and what explains it.
+    fn of(action: relsync_model::Action) -> (Self, Option<String>) {
+        use relsync_model::Action as Model;
+        match action {
+            Model::Create => (Self::Create, None),
+            Model::Update => (Self::Change, None),
+            Model::Recreate => (Self::Recreate, None),
+            Model::Prune => (Self::Prune, None),
+            Model::ReportDrift => (
+                Self::Drift,
+                Some("it is not repaired, since spec.drift is Report".into()),
+            ),
+            Model::Orphan(cause) => (Self::Leave, Some(format!("it {cause}"))),
+            Model::Wait(cause) => (Self::Leave, Some(format!("it {cause}"))),
+            Model::None(_) => (Self::Leave, None),
+            Model::Conflict(owner) => (
+                Self::Conflict,
+                Some(format!("it belongs to the release {owner}")),
+            ),
+        }
+    }
+
+    fn writes(self) -> bool {
+        matches!(
+            self,
+            Self::Create | Self::Change | Self::Recreate | Self::Prune
+        )
+    }
+}
+
 impl Report {
     pub fn new(plan: Plan) -> anyhow::Result<Self> {
         let changes = plan.changes.into_iter().map(Change::new);
@@ -60,9 +106,7 @@ impl Report {
         changes.sort_by_key(|change| change.level);
         let result = match plan.rejection {
             Some(_) => Outcome::Refused,
-            None if changes.iter().all(|change| change.action == Action::Leave) => {
-                Outcome::NoChange
-            }
+            None if !changes.iter().any(|change| change.action.writes()) => Outcome::NoChange,
             None => Outcome::Changes,
         };
         Ok(Self {
@@ -136,7 +180,7 @@ impl Report {
         );
         match (&self.refusal, self.result) {
             (Some(Refusal { step, message }), _) => {
-                format!("Refused at {step}: {}", plain(message))
+                format!("Rejected at {step}: {}", plain(message))
             }
             (None, Outcome::NoChange) => "No object would change.".to_owned(),
             (None, _) => counts,
@@ -146,13 +190,14 @@ impl Report {
 
 impl Change {
     fn new(change: plan::Change) -> anyhow::Result<Self> {
+        let (action, explanation) = Action::of(change.action);
         Ok(Self {
-            action: change.action,
+            action,
             id: change.id,
             level: change.place.level,
             component: change.place.component,
             diff: change.states.as_ref().map(diff).transpose()?,
-            note: change.note,
+            note: change.note.or(explanation),
         })
     }
 
@@ -163,6 +208,8 @@ impl Change {
             Action::Recreate => ("recreate", Style::new().magenta()),
             Action::Prune => ("prune", Style::new().red()),
             Action::Leave => ("leave", Style::new().dim()),
+            Action::Drift => ("drift", Style::new().dim()),
+            Action::Conflict => ("conflict", Style::new().red()),
         };
         let object = one_line(&format!("{} ({})", self.id, self.component));
         line(format_args!("  {:8}  {object}", style.apply_to(verb)))?;

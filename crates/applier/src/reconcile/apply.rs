@@ -1,0 +1,308 @@
+//! Makes one object match its manifest, with as few requests as the informer's cache allows.
+
+use relsync_cluster::{ApiError, CacheLookup, Live, ObjectRef, Query, Write, WriteError};
+use relsync_model::{Action, Applied, CachedMeta, Intent, NoAction};
+use relsync_payload::Object;
+use relsync_store::Observed;
+
+use super::{
+    InPlace, ObjectReconciler, ReconcileError, ReconcileOutcome, ReleaseObject, being_deleted,
+};
+use crate::health::{self, Health};
+
+impl ObjectReconciler<'_> {
+    pub(super) async fn apply(
+        &mut self,
+        manifest: &ReleaseObject,
+        intent: Intent<'_>,
+    ) -> Result<ReconcileOutcome, ReconcileError> {
+        let (target, priority) = (&self.context.target, self.request.priority);
+        if manifest.directives.delete {
+            return target
+                .with_permit(priority, Box::pin(self.ensure_absent(manifest, intent)))
+                .await;
+        }
+        let watched = self.locate(&manifest.version).await?;
+        // The first list of a new CRD can take a second and is empty, so it is not waited for.
+        // If a list fails, the object is read instead.
+        let has_new_crd =
+            self.request.entry.applied.is_none() && manifest.release.brings_crd_of(manifest.index);
+        let is_listed = has_new_crd || watched.informer.listed().await.is_ok();
+        if is_listed
+            && let CacheLookup::Present(cached) = watched
+                .informer
+                .lookup(&watched.address, self.last_written_version())
+        {
+            self.seen = Some(cached.clone());
+            if let Some(found) = self.in_place_by_cache(manifest, &cached)
+                && self.decide(intent, Observed::Cached(&cached)).await?
+                    == Action::None(NoAction::UpToDate)
+            {
+                return Ok(found.into());
+            }
+        }
+        // Boxed, since most reconciles end above and need not carry this future's size.
+        let work = Box::pin(self.read_and_write(manifest, intent, &watched.address, is_listed));
+        target.with_permit(priority, work).await
+    }
+
+    /// The outcome for an object that is up to date, if the cache alone tells its health.
+    fn in_place_by_cache(&self, object: &Object, cached: &CachedMeta) -> Option<InPlace> {
+        let applied = self.request.entry.applied_as(object);
+        let mut applied = applied.filter(|it| it.is_current(cached))?.clone();
+        if applied.resource_version != cached.resource_version {
+            (applied.resource_version, applied.healthy) = (cached.resource_version.clone(), false);
+        }
+        let health = match &object.directives.ready_when {
+            _ if object.is_component() => return None,
+            _ if applied.healthy || !self.request.policy.waits_for_health(&object.id) => {
+                Health::Healthy
+            }
+            None if object.id.is("batch", "Job") => health::of_job(cached.job_end.as_ref()),
+            _ => return None,
+        };
+        Some(InPlace::new(Some(applied), health))
+    }
+
+    async fn read_and_write(
+        &mut self,
+        object: &Object,
+        intent: Intent<'_>,
+        address: &ObjectRef,
+        is_listed: bool,
+    ) -> Result<ReconcileOutcome, ReconcileError> {
+        let entry = &self.request.entry;
+        let ignored = self.request.policy.ignored_fields(&object.id);
+        let write = Write {
+            object,
+            address,
+            ignored: &ignored,
+            dry_run: false,
+        };
+        let applied = entry.applied_as(object).cloned();
+        let is_stamped = |seen: &Option<CachedMeta>| {
+            seen.as_ref()
+                .is_some_and(|it| it.applied_hash == Some(object.hash))
+        };
+        // A manifest that is new to the object is applied without reading the object first.
+        let must_read = !is_listed
+            || applied.is_some()
+            || is_stamped(&self.seen)
+            || entry.finished == Some(object.hash)
+            || entry.failed.is_some()
+            || object.directives.create_only
+            || write.needs_live();
+        let live = match must_read {
+            true => self.read(address).await?,
+            false => None,
+        };
+        let observed = match (&live, &self.seen) {
+            (Some(live), _) => Observed::Read(live),
+            (None, Some(cached)) => Observed::Cached(cached),
+            (None, None) => Observed::Absent,
+        };
+        match (self.decide(intent, observed).await?, &live) {
+            (Action::Create | Action::Update | Action::Recreate, _) => {}
+            (Action::None(NoAction::UpToDate), Some(live)) => {
+                self.follow_if_unlabelled(address, live);
+                return Ok(self.in_place(write, live, None).await.into());
+            }
+            (Action::None(NoAction::JobComplete), _) => {
+                return Ok(InPlace::new(applied, Health::Healthy).into());
+            }
+            (Action::None(NoAction::JobFailed(why)), _) => {
+                let message =
+                    format!("failed: {why}; to run it again, suspend and resume the release");
+                return Ok(InPlace::new(applied, Health::Failed(message.into())).into());
+            }
+            (Action::ReportDrift, _) => return self.report_drift(write, live).await,
+            (Action::Wait(_), Some(live)) => return Err(terminating(live)),
+            (Action::Conflict(owner), _) => return Err(conflict(&owner)),
+            (Action::None(_) | Action::Wait(_) | Action::Prune | Action::Orphan(_), _) => {
+                return Ok(ReconcileOutcome::Untouched);
+            }
+        }
+
+        let is_repair = applied.is_some() || is_stamped(&self.seen);
+        let written = self.write(write, live.as_ref()).await?;
+        self.saw(Some(&written));
+        if written.meta.deletion_timestamp.is_some() {
+            return Err(terminating(&written));
+        }
+        let repaired = is_repair.then(|| drift(live.as_ref(), &written)).flatten();
+        Ok(self.in_place(write, &written, repaired).await.into())
+    }
+
+    /// Deletes an object whose manifest is annotated `relsync.dev/delete`.
+    async fn ensure_absent(
+        &mut self,
+        object: &Object,
+        intent: Intent<'_>,
+    ) -> Result<ReconcileOutcome, ReconcileError> {
+        let target = &self.context.target;
+        let absent = InPlace::new(None, Health::Healthy).into();
+        let address = match target
+            .locate(&object.id, &object.version, &self.request.default_namespace)
+            .await
+        {
+            Err(ApiError::NotServed(_)) => return Ok(absent),
+            result => result?,
+        };
+        let Some(live) = self.read(&address).await? else {
+            return Ok(absent);
+        };
+        let action = self.decide(intent, Observed::Read(&live)).await?;
+        match &action {
+            Action::Prune | Action::Wait(_) => self.follow(Query::one(&address), address.clone()),
+            Action::Conflict(owner) => return Err(conflict(owner)),
+            _ => return Ok(ReconcileOutcome::Untouched),
+        };
+        if action == Action::Prune {
+            target.delete(&address, &live.meta).await?;
+        }
+        Ok(match self.read(&address).await? {
+            Some(live) if self.request.policy.waits_for_health(&object.id) => {
+                InPlace::new(None, Health::Waiting(being_deleted(&live).into())).into()
+            }
+            _ => absent,
+        })
+    }
+
+    /// The shared informer sees only labelled objects.
+    fn follow_if_unlabelled(&mut self, address: &ObjectRef, live: &Live) {
+        if live.meta.owner().is_none() {
+            self.follow(Query::one(address), address.clone());
+        }
+    }
+
+    async fn write(
+        &mut self,
+        write: Write<'_>,
+        live: Option<&Live>,
+    ) -> Result<Live, ReconcileError> {
+        let target = &self.context.target;
+        match target.apply(write, live).await {
+            Err(WriteError::NeedsRecreate) => {}
+            result => return Ok(result?),
+        }
+        if let Some(old) = self.read(write.address).await? {
+            if old.meta.deletion_timestamp.is_some() {
+                return Err(terminating(&old));
+            }
+            tracing::info!(object = %write.object.id, "recreating, since an immutable field changed");
+            target.delete(write.address, &old.meta).await?;
+        }
+        let created = target.apply(write, None).await;
+        created.map_err(|error| ReconcileError {
+            transient: true,
+            ..error.into()
+        })
+    }
+
+    async fn report_drift(
+        &mut self,
+        write: Write<'_>,
+        live: Option<Live>,
+    ) -> Result<ReconcileOutcome, ReconcileError> {
+        let applied = self.request.entry.applied.clone();
+        let Some(live) = live else {
+            let drifted = Some(DELETED.to_owned());
+            return Ok(InPlace {
+                drifted,
+                ..InPlace::new(applied, Health::Healthy)
+            }
+            .into());
+        };
+        self.follow_if_unlabelled(write.address, &live);
+        let cause = match self
+            .context
+            .target
+            .apply(
+                Write {
+                    dry_run: true,
+                    ..write
+                },
+                Some(&live),
+            )
+            .await
+        {
+            Ok(would_be) => drift(Some(&live), &would_be),
+            Err(WriteError::Api(error)) if error.is_transient() => return Err(error.into()),
+            Err(_) => Some(edited(&live)),
+        };
+        let found = self.in_place(write, &live, None).await;
+        Ok(match cause {
+            Some(_) => InPlace {
+                applied,
+                drifted: cause,
+                ..found
+            },
+            None => found,
+        }
+        .into())
+    }
+
+    async fn in_place(&self, write: Write<'_>, live: &Live, repaired: Option<String>) -> InPlace {
+        let object = write.object;
+        let judged = match &object.directives.ready_when {
+            _ if !self.request.policy.waits_for_health(&object.id) => None,
+            None => Some(health::of(object, live)),
+            // An expression may take a second, which the async threads cannot spare.
+            Some(_) => {
+                let (object, live) = (object.clone(), live.clone());
+                Some(relsync_cluster::off_thread(move || health::of(&object, &live)).await)
+            }
+        };
+        let applied = (live.meta.owner() == Some(&self.context.name)).then(|| Applied {
+            manifest: object.hash,
+            uid: live.meta.uid.clone(),
+            resource_version: live.meta.resource_version.clone(),
+            metadata_hash: self.seen.as_ref().and_then(|seen| seen.metadata_hash),
+            content_hash: live.managed_content_hash(object, write.ignored),
+            ignoring: self.request.policy.ignored_fields_hash(&object.id),
+            healthy: judged == Some(Health::Healthy),
+        });
+        let conditions = object.is_component().then(|| live.conditions());
+        InPlace {
+            applied,
+            health: judged.unwrap_or(Health::Healthy),
+            repaired,
+            drifted: None,
+            conditions,
+        }
+    }
+}
+
+fn terminating(live: &Live) -> ReconcileError {
+    ReconcileError {
+        message: being_deleted(live),
+        transient: true,
+    }
+}
+
+fn conflict(owner: &str) -> ReconcileError {
+    ReconcileError {
+        message: format!(
+            "belongs to the release {owner}; drop it from one of the two, or set spec.takeOver"
+        ),
+        transient: false,
+    }
+}
+
+const DELETED: &str = "was deleted";
+
+fn edited(live: &Live) -> String {
+    live.meta
+        .last_editor()
+        .map_or("was edited".to_owned(), |manager| {
+            format!("was edited by {manager}")
+        })
+}
+
+/// What had happened to an object, if applying its manifest made a difference.
+fn drift(before: Option<&Live>, after: &Live) -> Option<String> {
+    match before {
+        None => Some(DELETED.to_owned()),
+        Some(before) => (!before.has_same_content(after)).then(|| edited(before)),
+    }
+}
