@@ -4,5 +4,6 @@ mod authoring;
 mod cluster;
 mod getting_started;
 pub mod install;
+mod kubeconfig;
 mod manifest_syntax;
 mod update;

@@ -2,5 +2,6 @@
 
 mod air_gap;
 mod images;
+mod mutual_tls;
 mod operator;
 mod registries;

@@ -19,6 +19,20 @@ impl Certificate {
         Self::issue(hosts).expect("issue a certificate")
     }
 
+    /// A certificate for 127.0.0.1 and sni.example that is its own authority, as from `openssl req -x509`.
+    pub fn self_signed() -> Self {
+        let mut params = CertificateParams::new(["127.0.0.1", "sni.example"].map(String::from))
+            .expect("a valid name");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = p256_key();
+        let cert = params.self_signed(&key).expect("issue a certificate").pem();
+        Self {
+            ca: cert.clone(),
+            cert,
+            key: key.serialize_pem(),
+        }
+    }
+
     fn issue(hosts: &[&str]) -> Result<Self, rcgen::Error> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

@@ -201,6 +201,11 @@ impl Registry {
         blobs.join(&hex[..2]).join(hex).join("data")
     }
 
+    /// The folder that holds its content.
+    pub fn storage(&self) -> std::path::PathBuf {
+        self.dir.join("storage")
+    }
+
     /// Flips a byte of a stored blob. Doing it again restores it.
     pub fn corrupt_blob(&self, digest: &str) {
         let path = self.blob_path(digest);

@@ -49,12 +49,9 @@ pub enum Patch<'a> {
 
 impl Cluster {
     /// Connects as `config` says, counting calls in `requests`.
-    pub fn new(mut config: kube::Config, requests: RequestCounts) -> Result<Self, ApiError> {
-        // kube's own retries would outlast our deadlines and bypass the fence.
-        config.default_retry = false;
-        let client = config
-            .try_into()
-            .map_err(|error| ApiError::unreachable(&error))?;
+    pub fn new(config: kube::Config, requests: RequestCounts) -> Result<Self, ApiError> {
+        let client =
+            crate::kubeconfig::client(config).map_err(|error| ApiError::unreachable(&*error))?;
         Ok(Self::from_client(client, requests))
     }
 

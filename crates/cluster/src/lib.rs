@@ -10,6 +10,7 @@ mod discovery;
 mod error;
 mod fence;
 mod informer;
+pub mod kubeconfig;
 mod list;
 mod live;
 mod pointer;

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use parking_lot::Mutex;
 use relsync_api::{ClusterReleaseSpec, NameRef, Target};
 use relsync_cluster::{ApiError, Cluster};
@@ -174,6 +174,6 @@ async fn inline_config(kubeconfig: &[u8]) -> Result<kube::Config, KubeconfigErro
     if let Some((field, _)) = outside.find(|(_, is_set)| *is_set) {
         return Err(KubeconfigError::NotInline(field));
     }
-    let config = kube::Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default()).await;
+    let config = relsync_cluster::kubeconfig::resolve(parsed, None);
     config.map_err(|_| KubeconfigError::NoContext)
 }

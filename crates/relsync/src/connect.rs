@@ -3,8 +3,8 @@
 use std::{env, io, path::PathBuf};
 
 use anyhow::{Context, anyhow};
-use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
-use relsync_cluster::{ApiError, Cluster, RequestCounts};
+use kube::config::{Config, Kubeconfig, KubeconfigError};
+use relsync_cluster::{ApiError, Cluster, RequestCounts, kubeconfig};
 
 /// The flags of every command that talks to a cluster.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -36,12 +36,7 @@ impl ClusterArgs {
             }
             anyhow::bail!("no cluster is configured; set KUBECONFIG or pass --kubeconfig FILE");
         }
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..KubeConfigOptions::default()
-        };
-        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        config.map_err(unusable)
+        Ok(kubeconfig::resolve(kubeconfig, self.context.as_deref())?)
     }
 
     /// A handle on the cluster. Nothing is sent yet.
@@ -95,12 +90,6 @@ fn unusable(error: KubeconfigError) -> anyhow::Error {
             Some(at) => anyhow!("the kubeconfig is malformed at line {}", at.line()),
             None => anyhow!("the kubeconfig is malformed"),
         },
-        KubeconfigError::CurrentContextNotSet => {
-            anyhow!("the kubeconfig has no current context; pass --context NAME")
-        }
-        KubeconfigError::LoadContext(name) => {
-            anyhow!("the kubeconfig has no context {name:?}; see `kubectl config get-contexts`")
-        }
         other => anyhow!("cannot use the kubeconfig: {other}"),
     }
 }

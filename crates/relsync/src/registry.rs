@@ -5,7 +5,10 @@ use std::{env, fs, io};
 
 use anyhow::Context;
 use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
-use relsync_source::{Client, Credential, Credentials, Limits, Mirror, Reference, RegistryOptions};
+use relsync_source::{
+    Client, ClientCertificate, Credential, CredentialProviders, Credentials, Limits, Mirror,
+    Reference, RegistryOptions,
+};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Registry")]
@@ -16,12 +19,52 @@ pub struct RegistryArgs {
     /// CA certificates to trust beside the system's, as PEM
     #[arg(long, value_name = "FILE")]
     registry_ca: Option<PathBuf>,
+    /// A client certificate for a registry that requires one, as PEM
+    #[arg(long, value_name = "FILE", requires = "registry_client_key")]
+    registry_client_cert: Option<PathBuf>,
+    /// The client certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "registry_client_cert")]
+    registry_client_key: Option<PathBuf>,
     /// Read what is under SOURCE from MIRROR first; may be repeated
     #[arg(long, value_name = "SOURCE=MIRROR", value_parser = parse_mirror)]
     registry_mirror: Vec<Mirror>,
     /// Allow a registry that has no TLS; one on loopback always may
     #[arg(long)]
     plain_http: bool,
+    #[command(flatten)]
+    providers: ProviderArgs,
+}
+
+/// The kubelet's two flags for credential provider plugins.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ProviderArgs {
+    /// A kubelet CredentialProviderConfig, whose plugins supply the logins of cloud registries
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "image_credential_provider_bin_dir"
+    )]
+    image_credential_provider_config: Option<PathBuf>,
+    /// The folder that holds those plugins
+    #[arg(
+        long,
+        value_name = "DIR",
+        requires = "image_credential_provider_config"
+    )]
+    image_credential_provider_bin_dir: Option<PathBuf>,
+}
+
+impl ProviderArgs {
+    pub fn load(&self) -> anyhow::Result<CredentialProviders> {
+        match (
+            &self.image_credential_provider_config,
+            &self.image_credential_provider_bin_dir,
+        ) {
+            (Some(config), Some(dir)) => Ok(CredentialProviders::load(config, dir)?),
+            _ => Ok(CredentialProviders::default()),
+        }
+    }
 }
 
 impl RegistryArgs {
@@ -32,7 +75,7 @@ impl RegistryArgs {
     pub fn options(&self) -> anyhow::Result<RegistryOptions> {
         let config = match &self.registry_config {
             Some(path) => Some(path.clone()),
-            None => default_config().filter(|path| path.exists()),
+            None => default_config(),
         };
         // Read only once a registry asks, so that a broken config does not stop anonymous work.
         let credentials = config.map(|path| {
@@ -40,7 +83,16 @@ impl RegistryArgs {
                 log_in(&path, image).map_err(|why| format!("{}: {why}", path.display()))
             })
         });
+        let client_certificate = match (&self.registry_client_cert, &self.registry_client_key) {
+            (Some(chain), Some(key)) => Some(ClientCertificate {
+                chain_pem: read(chain)?,
+                key_pem: read(key)?,
+            }),
+            _ => None,
+        };
         Ok(RegistryOptions {
+            client_certificate,
+            credential_providers: self.providers.load()?,
             credentials: credentials.unwrap_or_default(),
             ca_pem: self.registry_ca.as_deref().map(read).transpose()?,
             mirrors: self.registry_mirror.clone(),
@@ -63,43 +115,63 @@ pub fn parse_mirror(text: &str) -> Result<Mirror, &'static str> {
     }
 }
 
+/// Docker's config, else its legacy one, else Podman's.
 fn default_config() -> Option<PathBuf> {
-    let dir = env::var_os("DOCKER_CONFIG")
-        .filter(|dir| !dir.is_empty())
-        .map(PathBuf::from);
-    Some(
-        dir.or_else(|| Some(env::home_dir()?.join(".docker")))?
-            .join("config.json"),
-    )
+    let dir = |name| {
+        env::var_os(name)
+            .filter(|dir| !dir.is_empty())
+            .map(PathBuf::from)
+    };
+    let candidates = match dir("DOCKER_CONFIG") {
+        Some(dir) => vec![Some(dir.join("config.json"))],
+        None => vec![
+            env::home_dir().map(|home| home.join(".docker/config.json")),
+            env::home_dir().map(|home| home.join(".dockercfg")),
+            dir("XDG_RUNTIME_DIR").map(|dir| dir.join("containers/auth.json")),
+        ],
+    };
+    candidates.into_iter().flatten().find(|path| path.exists())
 }
 
-/// In Docker's order: the registry's own helper, the file's entries, then the default helper.
-fn log_in(config: &Path, image: &Reference) -> Result<Option<Credential>, String> {
+/// Docker's choice first, which is the registry's helper or else the default helper. Then the
+/// file's own entries, which are all that the kubelet reads.
+fn log_in(config: &Path, image: &Reference) -> Result<Vec<Credential>, String> {
     let bytes = fs::read(config).map_err(|error| error.to_string())?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    if bytes.trim_ascii().is_empty() {
+        return Ok(Vec::new());
+    }
     let json: serde_json::Value = serde_json::from_slice(bytes)
         .map_err(|error| format!("not JSON at line {}", error.line()))?;
     let server = match image.registry() {
         "docker.io" => "https://index.docker.io/v1/",
         host => host,
     };
+    let entries = match Credentials::from_docker_config(bytes) {
+        // It has other settings only, and so is no .dockercfg either.
+        Err(_) if json.is_object() && json["auths"].is_null() => Ok(Vec::new()),
+        parsed => parsed
+            .and_then(|entries| entries.find(image))
+            .map_err(|error| error.to_string()),
+    };
     let helpers = &json["credHelpers"];
-    if let Some(helper) = [server, image.registry()]
+    let helper = [
+        &helpers[server],
+        &helpers[image.registry()],
+        &json["credsStore"],
+    ];
+    let helper = helper
         .iter()
-        .find_map(|name| helpers[name].as_str().filter(|name| !name.is_empty()))
-    {
-        return ask_helper(helper, server);
+        .find_map(|name| name.as_str())
+        .filter(|name| !name.is_empty());
+    match helper.map_or(Ok(None), |helper| ask_helper(helper, server)) {
+        Ok(Some(login)) => Ok([login]
+            .into_iter()
+            .chain(entries.unwrap_or_default())
+            .collect()),
+        Err(failure) if !entries.as_ref().is_ok_and(|it| !it.is_empty()) => Err(failure),
+        _ => entries,
     }
-    if !json["auths"].is_null() {
-        let found = Credentials::from_docker_config(bytes).and_then(|entries| entries.find(image));
-        if let Some(credential) = found.map_err(|error| error.to_string())? {
-            return Ok(Some(credential));
-        }
-    }
-    json["credsStore"]
-        .as_str()
-        .filter(|name| !name.is_empty())
-        .map_or(Ok(None), |helper| ask_helper(helper, server))
 }
 
 fn ask_helper(helper: &str, server: &str) -> Result<Option<Credential>, String> {

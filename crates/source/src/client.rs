@@ -26,7 +26,11 @@ pub struct Client {
 impl Client {
     /// Contacts nothing. Fails only if the CA is malformed.
     pub fn new(options: RegistryOptions, limits: Limits) -> Result<Self> {
-        let http = Http::new(options.ca_pem.as_deref(), limits)?;
+        let http = Http::new(
+            options.ca_pem.as_deref(),
+            options.client_certificate.as_ref(),
+            limits,
+        )?;
         Ok(Self {
             session: Arc::new(Session::new(http, options)),
         })

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt};
@@ -148,11 +149,19 @@ impl Transfer<'_> {
             (self.progress)(Progress::Skipped(blob.size));
             return Ok(());
         }
-        let content = self.image.try_stores(|store| store.blob(blob)).await?;
-        let progress = self.progress.clone();
-        let content =
-            content.inspect_ok(move |chunk| progress(Progress::Copied(chunk.len() as u64)));
-        self.target.put_blob(blob, content.boxed()).await
+        // Bytes that are sent again after a failed upload are not progress.
+        let reported = Arc::new(AtomicU64::new(0));
+        let open = || async {
+            let content = self.image.try_stores(|store| store.blob(blob)).await?;
+            let (progress, reported, mut sent) = (self.progress.clone(), reported.clone(), 0);
+            let content = content.inspect_ok(move |chunk| {
+                sent += chunk.len() as u64;
+                let before = reported.fetch_max(sent, Ordering::Relaxed);
+                progress(Progress::Copied(sent.saturating_sub(before)));
+            });
+            Ok(content.boxed())
+        };
+        self.target.put_blob(blob, open).await
     }
 
     /// From the store that had the image. A failure is an error: a copy that lost its signature

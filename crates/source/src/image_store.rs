@@ -1,7 +1,6 @@
 //! One interface to a repository and a layout. Nothing leaves it unchecked against its digest.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -23,17 +22,26 @@ pub(crate) enum ImageStore {
 
 impl ImageStore {
     pub async fn tagged(&self, tag: &str) -> Result<Option<Manifest>> {
-        match self {
-            Self::Registry(repository) => repository
-                .manifest(tag)
-                .await?
-                .map(Manifest::parse)
-                .transpose(),
-            Self::Layout(layout) => match layout.tagged(tag).await? {
-                Some(digest) => self.manifest(digest).await.map(Some),
-                None => Ok(None),
-            },
-        }
+        self.tagged_bytes(tag)
+            .await?
+            .map(Manifest::parse)
+            .transpose()
+    }
+
+    pub async fn tagged_bytes(&self, tag: &str) -> Result<Option<Bytes>> {
+        let layout = match self {
+            Self::Registry(repository) => return repository.manifest(tag).await,
+            Self::Layout(layout) => layout,
+        };
+        let Some(digest) = layout.tagged(tag).await? else {
+            return Ok(None);
+        };
+        let bytes = layout
+            .manifest(digest)
+            .await?
+            .ok_or_else(|| missing("manifest", digest))?;
+        Digest::of(&bytes).must_be(digest)?;
+        Ok(Some(bytes))
     }
 
     pub async fn find_manifest(&self, digest: Digest) -> Result<Option<Manifest>> {
@@ -85,19 +93,14 @@ impl ImageStore {
         }
     }
 
-    pub async fn put_blob(&self, blob: &Descriptor, content: ByteStream) -> Result<()> {
+    /// Stores the stream that `open` returns. It is called again if an upload must be repeated.
+    pub async fn put_blob<F>(&self, blob: &Descriptor, open: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<ByteStream>>,
+    {
         match self {
-            Self::Layout(layout) => layout.put_blob(blob.digest, content).await,
-            Self::Registry(repository) => {
-                // An upload that fails because its source did would otherwise blame the registry.
-                let source_error = Arc::new(OnceLock::new());
-                let seen = source_error.clone();
-                let content = content
-                    .inspect_err(move |error| drop(seen.set(error.clone())))
-                    .boxed();
-                let outcome = repository.put_blob(blob, content).await;
-                source_error.get().cloned().map_or(outcome, Err)
-            }
+            Self::Layout(layout) => layout.put_blob(blob.digest, open().await?).await,
+            Self::Registry(repository) => repository.put_blob(blob, open).await,
         }
     }
 
@@ -105,7 +108,8 @@ impl ImageStore {
         if self.has_blob(blob).await? {
             return Ok(());
         }
-        self.put_blob(blob, stream::iter([Ok(bytes)]).boxed()).await
+        let open = || std::future::ready(Ok(stream::iter([Ok(bytes.clone())]).boxed()));
+        self.put_blob(blob, open).await
     }
 
     /// Stores a manifest with no tag. Returns whether the store lists it as a referrer by itself.

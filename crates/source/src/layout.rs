@@ -11,9 +11,9 @@ use tokio_util::io::ReaderStream;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::http::{ByteStream, collect};
 use crate::manifest::{Descriptor, Manifest};
-use crate::{Digest, Limits, Location, Reference};
+use crate::{Digest, Limits, Reference};
 
-pub(crate) const MARKER: &str = "oci-layout";
+const MARKER: &str = "oci-layout";
 const INDEX: &str = "index.json";
 const NAME: &str = "org.opencontainers.image.ref.name";
 /// The repository that a mirrored image was first copied from.
@@ -148,6 +148,10 @@ impl Layout {
     }
 }
 
+pub(crate) fn is_layout(dir: &Path) -> bool {
+    dir.join(MARKER).is_file()
+}
+
 async fn open(path: &Path) -> Result<Option<ByteStream>> {
     let shown = path.display().to_string();
     let failed = move |error: io::Error| {
@@ -179,8 +183,8 @@ fn create(dir: &Path) -> io::Result<()> {
                 && !entry.file_name().as_encoded_bytes().starts_with(b".")
         })
     };
-    if !Location::is_layout(dir) {
-        if dir.read_dir()?.any(visible) && !Location::is_layout(dir) {
+    if !is_layout(dir) {
+        if dir.read_dir()?.any(visible) && !is_layout(dir) {
             return Err(io::Error::other(
                 "it holds other files and is no OCI layout; name an empty or new folder",
             ));

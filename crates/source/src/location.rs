@@ -50,7 +50,7 @@ impl Location {
 
     /// Whether `dir` is an OCI layout.
     pub fn is_layout(dir: &Path) -> bool {
-        dir.join(crate::layout::MARKER).is_file()
+        crate::layout::is_layout(dir)
     }
 
     /// The same place at `tag`, with no digest.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::Digest;
 use crate::error::{ErrorKind, Result, excerpt};
@@ -130,6 +130,25 @@ impl Manifest {
         )
     }
 
+    /// The list of referrers `existing` with one more entry. Unreadable entries are kept, but are
+    /// missing from the result's `fields`.
+    pub fn index_with(existing: Option<&[u8]>, entry: &Descriptor) -> Result<Self> {
+        let kept = existing.map(raw_entries).transpose()?.unwrap_or_default();
+        let entries = kept
+            .iter()
+            .map(ToString::to_string)
+            .chain([json!(entry).to_string()]);
+        let entries = entries.collect::<Vec<_>>().join(",");
+        let bytes =
+            format!(r#"{{"manifests":[{entries}],"mediaType":"{OCI_INDEX}","schemaVersion":2}}"#);
+        let bytes = Bytes::from(bytes);
+        Ok(Self {
+            fields: Self::index_of(&readable_entries(&bytes)?)?.fields,
+            digest: Digest::of(&bytes),
+            bytes,
+        })
+    }
+
     pub fn is_index(&self) -> bool {
         self.fields.config.is_none() && self.fields.layers.is_empty()
     }
@@ -162,6 +181,31 @@ impl Manifest {
             )
         })
     }
+}
+
+/// The entries of a list of referrers, unparsed.
+pub(crate) fn raw_entries(index: &[u8]) -> Result<Vec<&RawValue>> {
+    #[derive(Deserialize)]
+    struct Index<'a> {
+        #[serde(borrow)]
+        manifests: Option<Vec<&'a RawValue>>,
+    }
+    let index: Index = serde_json::from_slice(index).map_err(|error| {
+        ErrorKind::Content.because(format!(
+            "the list of referrers is malformed: {}",
+            excerpt(error)
+        ))
+    })?;
+    Ok(index.manifests.unwrap_or_default())
+}
+
+/// The entries of a list of referrers that relsync can read. Another tool's entry, say with a
+/// SHA-512 digest, must not hide the signature beside it.
+pub(crate) fn readable_entries(index: &[u8]) -> Result<Vec<Descriptor>> {
+    let entries = raw_entries(index)?.into_iter();
+    Ok(entries
+        .filter_map(|entry| serde_json::from_str(entry.get()).ok())
+        .collect())
 }
 
 /// Go writes an empty list or map as `null`.

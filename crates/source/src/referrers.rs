@@ -3,7 +3,7 @@
 use crate::Digest;
 use crate::error::Result;
 use crate::image_store::ImageStore;
-use crate::manifest::{Descriptor, Manifest};
+use crate::manifest::{Descriptor, Manifest, readable_entries};
 
 impl ImageStore {
     /// The referrers that the store keeps track of by itself.
@@ -26,11 +26,8 @@ impl ImageStore {
     /// The referrers that clients listed under the subject's tag. A registry that has the API can
     /// have these too: from before it was upgraded, or from a tool that copies tags.
     pub(crate) async fn tagged_referrers(&self, subject: Digest) -> Result<Vec<Descriptor>> {
-        Ok(self
-            .tagged(&subject.as_tag())
-            .await?
-            .map(|index| index.fields.manifests)
-            .unwrap_or_default())
+        let index = self.tagged_bytes(&subject.as_tag()).await?;
+        index.map_or(Ok(Vec::new()), |index| readable_entries(&index))
     }
 
     /// Stores `referrer` so that it is found from `subject`, beside those that are there.
@@ -38,7 +35,8 @@ impl ImageStore {
         if self.put_manifest(referrer).await? {
             return Ok(());
         }
-        let mut entries = self.tagged_referrers(subject).await?;
+        let index = self.tagged_bytes(&subject.as_tag()).await?;
+        let entries = readable_entries(index.as_deref().unwrap_or(b"{}"))?;
         if entries.iter().any(|entry| entry.digest == referrer.digest) {
             return Ok(());
         }
@@ -47,12 +45,16 @@ impl ImageStore {
             .config
             .as_ref()
             .map(|config| config.media_type.clone());
-        entries.push(Descriptor {
+        let entry = Descriptor {
             artifact_type: fields.artifact_type.clone().or(config_type),
             annotations: fields.annotations.clone(),
             ..referrer.descriptor()
-        });
-        self.put_tagged(&subject.as_tag(), &Manifest::index_of(&entries)?, None)
-            .await
+        };
+        self.put_tagged(
+            &subject.as_tag(),
+            &Manifest::index_with(index.as_deref(), &entry)?,
+            None,
+        )
+        .await
     }
 }

@@ -23,6 +23,7 @@ impl Server {
             host: listener.local_addr().unwrap().to_string(),
             requests: Arc::default(),
         };
+        crate::http::retry::forget(&server.url());
         let (requests, answer) = (server.requests.clone(), Arc::new(answer));
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {

@@ -74,7 +74,7 @@ fn a_ca_for_one_registry_does_not_stop_plain_http_on_loopback() {
 }
 
 #[test]
-fn a_credential_helper_supplies_the_login() {
+fn a_credential_helper_or_provider_supplies_the_login() {
     let registry = Registry::builder().password().start();
     let (image, signer) = signed_release(&registry);
     let dir = scratch_dir("helper");
@@ -97,6 +97,36 @@ fn a_credential_helper_supplies_the_login() {
     };
     with(json!({"auths": {registry.host(): {}}, "credsStore": "lab"})).ok();
     with(json!({"credHelpers": {registry.host(): "lab"}, "credsStore": "gone"})).ok();
+    let stale = json!({registry.host(): {"username": Registry::USER, "password": "stale"}});
+    with(json!({"auths": stale, "credsStore": "lab"})).ok();
+    let provider = json!({
+        "name": "cloud",
+        "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
+        "matchImages": [registry.host()],
+        "defaultCacheDuration": "1m",
+    });
+    let login =
+        json!({registry.host(): {"username": Registry::USER, "password": Registry::PASSWORD}});
+    let response =
+        json!({"apiVersion": provider["apiVersion"], "cacheKeyType": "Registry", "auth": login});
+    write_files(
+        &dir,
+        &[
+            ("cloud", &format!("#!/bin/sh\necho '{response}'")),
+            (
+                "providers.yaml",
+                &json!({"providers": [provider]}).to_string(),
+            ),
+        ],
+    );
+    fs::set_permissions(dir.join("cloud"), fs::Permissions::from_mode(0o755)).unwrap();
+    with(json!({"auths": stale}))
+        .dir(&dir)
+        .args([
+            "--image-credential-provider-config=providers.yaml",
+            "--image-credential-provider-bin-dir=.",
+        ])
+        .ok();
     assert_rejected(
         with(json!({"credsStore": "gone"})),
         "docker-credential-gone",

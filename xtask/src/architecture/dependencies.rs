@@ -24,14 +24,15 @@ struct Rule {
 const RULES: &[Rule] = &[
     Rule { name: "api", may_use: &[], never: &[ASYNC, NETWORK] },
     Rule { name: "payload", may_use: &[], never: &[ASYNC, NETWORK] },
-    Rule { name: "source", may_use: &[], never: &[KUBERNETES] },
+    Rule { name: "net", may_use: &[], never: &[ASYNC, KUBERNETES] },
+    Rule { name: "source", may_use: &["net"], never: &[KUBERNETES] },
     Rule { name: "model", may_use: &["api", "payload"], never: &[ASYNC, NETWORK] },
-    Rule { name: "cluster", may_use: &["api", "payload", "model"], never: &[&["reqwest"]] },
-    Rule { name: "store", may_use: &["api", "payload", "model", "cluster"], never: &[&["reqwest"]] },
-    Rule { name: "applier", may_use: &["api", "payload", "model", "cluster", "store"], never: &[&["reqwest"]] },
-    Rule { name: "loader", may_use: &["api", "payload", "source", "model", "cluster", "store"], never: &[] },
-    Rule { name: "engine", may_use: &["api", "payload", "source", "model", "cluster", "store", "applier", "loader"], never: &[] },
-    Rule { name: "operator", may_use: &["api", "payload", "source", "model", "cluster", "store", "applier", "loader", "engine"], never: &[] },
+    Rule { name: "cluster", may_use: &["api", "payload", "model", "net"], never: &[&["reqwest"]] },
+    Rule { name: "store", may_use: &["api", "payload", "model", "net", "cluster"], never: &[&["reqwest"]] },
+    Rule { name: "applier", may_use: &["api", "payload", "model", "net", "cluster", "store"], never: &[&["reqwest"]] },
+    Rule { name: "loader", may_use: &["api", "payload", "source", "model", "net", "cluster", "store"], never: &[] },
+    Rule { name: "engine", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader"], never: &[] },
+    Rule { name: "operator", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "engine"], never: &[] },
 ];
 
 /// The crates that `package` links. `cargo metadata` would merge the features of the whole
@@ -73,7 +74,7 @@ fn no_crate_has_a_forbidden_dependency() {
         let rule = RULES.iter().find(|rule| rule.name == name);
         let rule = rule.unwrap_or_else(|| panic!("add a rule for the crate {name}"));
         let found = dependencies(&format!("relsync-{name}"));
-        assert!(found.contains("serde"), "cargo tree listed {found:?}");
+        assert!(!found.is_empty(), "cargo tree listed nothing");
         violations.extend(
             forbidden(rule, &found)
                 .iter()

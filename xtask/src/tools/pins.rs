@@ -96,6 +96,7 @@ pub const DEBIAN: &[(&str, &str)] = &[
     ("promtool", "prometheus"),
     ("lua5.1", "lua5.1"),
     ("skopeo", "skopeo"),
+    ("openssl", "openssl"),
     ("gpg", "gnupg"),
     ("gpg-agent", "gnupg"),
     ("containerd", "containerd"),

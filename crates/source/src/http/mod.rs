@@ -8,14 +8,17 @@ use futures::{StreamExt, stream::BoxStream};
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Response};
 use tokio::time::{Instant, timeout, timeout_at};
-use url::{Host, Origin, Url};
+use url::{Origin, Url};
 
 use crate::Limits;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::limits::Cap;
 
 mod pool;
-mod retry;
+pub(crate) mod retry;
+
+pub use pool::ClientCertificate;
+pub(crate) use relsync_net::proxy::is_loopback;
 
 pub(crate) type ByteStream = BoxStream<'static, Result<Bytes>>;
 
@@ -26,6 +29,8 @@ const MAX_REDIRECTS: usize = 10;
 pub(crate) struct Http {
     pool: Arc<pool::Pool>,
     pub limits: Limits,
+    /// A `Retry-After` delays only the requests with the same scope.
+    scope: String,
 }
 
 pub(crate) struct Request {
@@ -111,15 +116,37 @@ impl Request {
 }
 
 impl Http {
-    pub fn new(ca_pem: Option<&[u8]>, limits: Limits) -> Result<Self> {
+    pub fn new(
+        ca_pem: Option<&[u8]>,
+        client: Option<&ClientCertificate>,
+        limits: Limits,
+    ) -> Result<Self> {
         Ok(Self {
-            pool: pool::Pool::shared(ca_pem)?,
+            pool: pool::Pool::shared(ca_pem, client)?,
             limits,
+            scope: String::new(),
         })
+    }
+
+    /// The same connections, for requests that a server throttles separately from others.
+    pub fn scoped(&self, scope: String) -> Self {
+        Self {
+            scope,
+            ..self.clone()
+        }
     }
 
     /// Sends `request`, following redirects and retrying while the server says that it is busy.
     pub async fn send(&self, request: &mut Request) -> Result<Response, Failure> {
+        let key = (origin(&request.url), self.scope.clone());
+        if let Some(until) = retry::not_before(&key) {
+            return Err(ErrorKind::Retrieve
+                .because(format!(
+                    "{} limits requests, and asked for none before {until:.0} (Retry-After); wait, log in or use a mirror",
+                    key.0
+                ))
+                .into());
+        }
         let mut attempt = 0;
         loop {
             let outcome = self.follow_redirects(request).await;
@@ -132,7 +159,12 @@ impl Http {
             };
             match wait {
                 Some(wait) if request.can_repeat() => tokio::time::sleep(wait).await,
-                _ => return outcome,
+                _ => {
+                    if let Ok(response) = &outcome {
+                        retry::remember(key, response.status(), response.headers());
+                    }
+                    return outcome;
+                }
             }
             attempt += 1;
         }
@@ -237,18 +269,24 @@ pub(crate) async fn collect(mut stream: ByteStream, cap: Cap, what: &str) -> Res
 
 fn unanswered(url: &Url, error: &reqwest::Error) -> Failure {
     let detail = root_cause(error);
-    let (cause, advice) = if detail.contains("certificate") {
-        (Cause::Other, "; if it has a private CA, supply that CA")
-    } else if detail.contains("InvalidContentType") {
-        (
-            Cause::Connect,
-            "; it seems to speak plain HTTP, which must be allowed explicitly",
-        )
-    } else if error.is_connect() {
-        (Cause::Connect, "; check the address and any proxy settings")
-    } else {
-        (Cause::Broken, "")
-    };
+    let (cause, advice) =
+        if detail.contains("received fatal alert") && detail.contains("Certificate") {
+            (
+                Cause::Other,
+                "; it requires a client certificate that it trusts",
+            )
+        } else if detail.contains("certificate") {
+            (Cause::Other, "; if it has a private CA, supply that CA")
+        } else if detail.contains("InvalidContentType") {
+            (
+                Cause::Connect,
+                "; it seems to speak plain HTTP, which must be allowed explicitly",
+            )
+        } else if error.is_connect() {
+            (Cause::Connect, "; check the address and any proxy settings")
+        } else {
+            (Cause::Broken, "")
+        };
     let error =
         ErrorKind::Retrieve.because(format!("cannot reach {}: {detail}{advice}", origin(url)));
     Failure { cause, error }
@@ -272,15 +310,6 @@ pub(crate) fn location(response: &Response) -> Option<Url> {
         .url()
         .join(response.headers().get(header::LOCATION)?.to_str().ok()?)
         .ok()
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 /// Parses a URL that a user gave for `what`, without repeating it: it may hold a password.

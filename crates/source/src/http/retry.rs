@@ -1,22 +1,60 @@
 //! When to ask a busy server again.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 const MAX_RETRIES: u32 = 3;
-/// A server that asks for more gets it from the caller's own backoff, and the next mirror gets its turn.
+/// A longer `Retry-After` ends the call, so that the next mirror is tried.
 const MAX_INLINE_WAIT: Duration = Duration::from_secs(30);
+/// Docker Hub's quota window. A larger `Retry-After` is cut to this.
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(6);
 
-/// How long to wait before the next attempt, or `None` if this answer stands.
-pub(super) fn wait(status: StatusCode, headers: &HeaderMap, attempt: u32) -> Option<Duration> {
-    if attempt >= MAX_RETRIES || !matches!(status.as_u16(), 429 | 500 | 502 | 503 | 504) {
-        return None;
+/// The end of each `Retry-After` in force, by origin and by what the requests are for. Clients
+/// last for one attempt only, so the process keeps this.
+static NOT_BEFORE: Mutex<BTreeMap<(String, String), Timestamp>> = Mutex::new(BTreeMap::new());
+
+fn is_busy(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 429 | 500 | 502 | 503 | 504)
+}
+
+/// The pause after a failed attempt, or `None` after the last.
+pub(crate) fn backoff(attempt: u32) -> Option<Duration> {
+    (attempt < MAX_RETRIES).then(|| Duration::from_millis(fastrand::u64(100..200) << attempt))
+}
+
+/// How long to wait before the next attempt, or `None` if this answer is final.
+pub(crate) fn wait(status: StatusCode, headers: &HeaderMap, attempt: u32) -> Option<Duration> {
+    let backoff = backoff(attempt).filter(|_| is_busy(status))?;
+    Some(retry_after(headers).unwrap_or(backoff)).filter(|wait| *wait <= MAX_INLINE_WAIT)
+}
+
+/// Remembers the `Retry-After` of an answer that is not retried in this call.
+pub(super) fn remember(key: (String, String), status: StatusCode, headers: &HeaderMap) {
+    if let Some(wait) = retry_after(headers).filter(|_| is_busy(status)) {
+        let (now, mut all) = (Timestamp::now(), NOT_BEFORE.lock());
+        all.retain(|_, until| *until > now);
+        all.insert(key, now + wait.min(MAX_RETRY_AFTER));
     }
-    let backoff = || Duration::from_millis(fastrand::u64(100..200) << attempt);
-    Some(retry_after(headers).unwrap_or_else(backoff)).filter(|wait| *wait <= MAX_INLINE_WAIT)
+}
+
+/// The time before which no request for `key` may be sent, if it is in the future.
+pub(super) fn not_before(key: &(String, String)) -> Option<Timestamp> {
+    NOT_BEFORE
+        .lock()
+        .get(key)
+        .copied()
+        .filter(|until| *until > Timestamp::now())
+}
+
+/// For a test server that may have the port of an earlier one.
+#[cfg(test)]
+pub(crate) fn forget(origin: &str) {
+    NOT_BEFORE.lock().retain(|key, _| key.0 != origin);
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

@@ -13,7 +13,11 @@ use crate::http::{self, Http, Request};
 
 pub(super) enum Challenge {
     Basic,
-    Bearer { realm: Url, service: Option<String> },
+    Bearer {
+        realm: Url,
+        service: Option<String>,
+        scope: Option<String>,
+    },
 }
 
 /// An Authorization header that a registry should accept.
@@ -62,6 +66,7 @@ impl Challenge {
             Some(Self::Bearer {
                 realm: param("realm")?.parse().ok()?,
                 service: param("service"),
+                scope: param("scope"),
             })
         });
         bearer.or_else(|| with_scheme("Basic").map(|_| Self::Basic))
@@ -69,12 +74,19 @@ impl Challenge {
 
     /// `None` if there is nothing to answer with, or the token server refuses the login.
     pub async fn answer(
-        self,
+        &self,
         http: &Http,
         credential: Option<&Credential>,
         scope: &str,
     ) -> Result<Option<Grant>> {
         let basic = match credential {
+            Some(Credential::RegistryToken(token)) => {
+                let header = http::secret_header("Bearer", token)?;
+                return Ok(Some(Grant {
+                    header,
+                    expires: None,
+                }));
+            }
             Some(Credential::Password { username, password }) => {
                 let mut value =
                     HeaderValue::try_from(http_auth::basic::encode_credentials(username, password))
@@ -86,23 +98,36 @@ impl Challenge {
             }
             _ => None,
         };
-        let Self::Bearer { mut realm, service } = self else {
+        let Self::Bearer {
+            realm,
+            service,
+            scope: asked,
+        } = self
+        else {
             return Ok(basic.map(|header| Grant {
                 header,
                 expires: None,
             }));
         };
-        let mut fields = vec![("scope", scope)];
-        fields.extend(service.as_deref().map(|service| ("service", service)));
+        // The challenge's scopes go first: a proxy may know the repository by another name, and
+        // some token servers read only the first. Ours asks for a whole push at once.
+        let mut scopes: Vec<_> = asked.iter().flat_map(|it| it.split_whitespace()).collect();
+        if !scopes.contains(&scope) {
+            scopes.push(scope);
+        }
+        let (mut realm, joined) = (realm.clone(), scopes.join(" "));
+        let mut fields = Vec::from_iter(service.as_deref().map(|service| ("service", service)));
         let request = if let Some(Credential::IdentityToken(token)) = credential {
             fields.extend([
+                ("scope", &*joined),
                 ("grant_type", "refresh_token"),
                 ("refresh_token", token),
                 ("client_id", "relsync"),
             ]);
             Request::form(realm, &fields)
         } else {
-            realm.query_pairs_mut().extend_pairs(fields);
+            let scopes = scopes.into_iter().map(|scope| ("scope", scope));
+            realm.query_pairs_mut().extend_pairs(scopes.chain(fields));
             Request {
                 authorization: basic.map(|basic| (realm.origin(), basic)),
                 ..Request::get(realm)

@@ -6,8 +6,9 @@ use std::{fmt, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use serde::Deserialize;
 
+use super::scope::{self, Scope};
 use crate::error::{ErrorKind, Result, excerpt};
-use crate::reference::{self, Reference};
+use crate::{Digest, Reference};
 
 /// A login for a registry.
 #[derive(Clone, PartialEq, Eq)]
@@ -21,17 +22,23 @@ pub enum Credential {
     },
     /// An OAuth2 refresh token, which the token server exchanges for access.
     IdentityToken(String),
+    /// A bearer token that the registry takes as it is.
+    RegistryToken(String),
 }
 
-type Lookup = dyn Fn(&Reference) -> Result<Option<Credential>, String> + Send + Sync;
+type Lookup = dyn Fn(&Reference) -> Result<Vec<Credential>, String> + Send + Sync;
 
-/// Finds the login for a repository. The default has none.
+/// Finds the logins for a repository. The default has none.
 #[derive(Clone, Default)]
-pub struct Credentials(Option<Arc<Lookup>>);
+pub struct Credentials {
+    lookup: Option<Arc<Lookup>>,
+    /// Tells Docker configs apart, so that one account's rate limit does not delay another.
+    pub(super) config_digest: Option<Digest>,
+}
 
 #[derive(Deserialize)]
 struct DockerConfig {
-    auths: BTreeMap<String, Entry>,
+    auths: Option<BTreeMap<String, Entry>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,15 +48,20 @@ struct Entry {
     username: Option<String>,
     password: Option<String>,
     identitytoken: Option<String>,
+    registrytoken: Option<String>,
 }
 
 impl Credentials {
-    /// Reads the `.dockerconfigjson` of a pull Secret. As for the kubelet, an entry matches by host
-    /// (`*` stands for one label), port and path, and the longest path wins.
+    /// Reads a Docker config, or the older `.dockercfg` that lacks the `auths` around its entries.
     pub fn from_docker_config(json: &[u8]) -> Result<Self> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         // serde's own message can quote a value, which could be a password.
-        let config: DockerConfig = serde_json::from_slice(json).map_err(|error| {
+        let entries = serde_json::from_slice(json).and_then(|config: DockerConfig| {
+            config
+                .auths
+                .map_or_else(|| serde_json::from_slice(json), Ok)
+        });
+        let entries = entries.map_err(|error| {
             ErrorKind::Invalid.because(format!(
                 r#"the registry credentials are not of the form {{"auths": {{"HOST": {{"auth": "…"}}}}}} (line {}, column {})"#,
                 error.line(),
@@ -57,31 +69,32 @@ impl Credentials {
             ))
         })?;
         let mut logins = Vec::new();
-        for (key, entry) in config.auths {
+        for (key, entry) in entries {
             let scope = Scope::parse(&key);
             if let Some(credential) = entry.credential(&scope.host)? {
                 logins.push((scope, credential));
             }
         }
-        Ok(Self::from_lookup(move |image| {
-            let matching = logins.iter().filter(|(scope, _)| scope.covers(image));
-            let best =
-                matching.max_by_key(|(scope, _)| (scope.path.len(), !scope.host.contains('*')));
-            Ok(best.map(|(_, credential)| credential.clone()))
-        }))
+        Ok(Self {
+            config_digest: Some(Digest::of(json)),
+            ..Self::from_lookup(move |image| Ok(scope::matching(&logins, image)))
+        })
     }
 
     /// Asks `lookup` when a registry wants a login. It may block, as a credential helper does.
     pub fn from_lookup(
-        lookup: impl Fn(&Reference) -> Result<Option<Credential>, String> + Send + Sync + 'static,
+        lookup: impl Fn(&Reference) -> Result<Vec<Credential>, String> + Send + Sync + 'static,
     ) -> Self {
-        Self(Some(Arc::new(lookup)))
+        Self {
+            lookup: Some(Arc::new(lookup)),
+            config_digest: None,
+        }
     }
 
-    /// The login for `image`'s repository. Blocks if the lookup does.
-    pub fn find(&self, image: &Reference) -> Result<Option<Credential>> {
-        let Some(lookup) = &self.0 else {
-            return Ok(None);
+    /// The logins to try for `image`'s repository, in order. Blocks if the lookup does.
+    pub fn find(&self, image: &Reference) -> Result<Vec<Credential>> {
+        let Some(lookup) = &self.lookup else {
+            return Ok(Vec::new());
         };
         lookup(image).map_err(|why| {
             ErrorKind::Invalid.because(format!(
@@ -95,6 +108,9 @@ impl Credentials {
 impl Entry {
     fn credential(self, host: &str) -> Result<Option<Credential>> {
         let given = |field: Option<String>| field.filter(|text| !text.is_empty());
+        if let Some(token) = given(self.registrytoken) {
+            return Ok(Some(Credential::RegistryToken(token)));
+        }
         if let Some(token) = given(self.identitytoken) {
             return Ok(Some(Credential::IdentityToken(token)));
         }
@@ -126,40 +142,6 @@ impl Entry {
     }
 }
 
-struct Scope {
-    host: String,
-    /// Empty, or starts with a slash.
-    path: String,
-}
-
-impl Scope {
-    fn parse(key: &str) -> Self {
-        let url = key
-            .split_once("://")
-            .map_or(key, |(_, rest)| rest)
-            .trim_end_matches('/');
-        let (host, path) = url.split_at(url.find('/').unwrap_or(url.len()));
-        // Old clients wrote the API's URL, such as https://index.docker.io/v1/.
-        let path = ["/v1", "/v2"]
-            .iter()
-            .find_map(|api| reference::below(path, api))
-            .unwrap_or(path);
-        Self {
-            host: reference::canonical_host(host),
-            path: path.to_owned(),
-        }
-    }
-
-    fn covers(&self, image: &Reference) -> bool {
-        let (wanted, labels) = (self.host.split('.'), image.registry().split('.'));
-        wanted.clone().count() == labels.clone().count()
-            && wanted
-                .zip(labels)
-                .all(|(wanted, label)| wanted == label || (wanted == "*" && !label.contains(':')))
-            && reference::below(&format!("/{}", image.repository()), &self.path).is_some()
-    }
-}
-
 impl fmt::Debug for Credential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Credential(..)")
@@ -177,39 +159,50 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_entry_with_the_same_host_and_the_longest_path_wins() {
+    fn every_entry_that_the_kubelet_would_try_is_found_the_most_specific_first() {
+        let hub = "https://index.docker.io/v1/";
         let keys = [
             "r.example",
             "r.example/team",
-            "r.example/team/app",
             "r.example:5000",
             "*.example",
-            "https://index.docker.io/v1/",
+            "e*-*s.example",
+            hub,
         ];
         let auths: BTreeMap<_, _> = keys
             .map(|key| (key, serde_json::json!({"username": key, "password": "p"})))
             .into();
-        let config = serde_json::json!({"auths": auths}).to_string();
-        let credentials = Credentials::from_docker_config(config.as_bytes()).unwrap();
-        for (image, key) in [
-            ("r.example/other", Some("r.example")),
-            ("r.example/teammate", Some("r.example")),
-            ("r.example/team/db", Some("r.example/team")),
-            ("r.example/team/app", Some("r.example/team/app")),
-            ("r.example:5000/team", Some("r.example:5000")),
-            ("s.example/a", Some("*.example")),
-            ("nginx", Some("https://index.docker.io/v1/")),
-            ("r.example:6000/a", None),
-            ("r.example.org/a", None),
+        // The second is a .dockercfg.
+        for config in [
+            serde_json::json!({"auths": auths}),
+            serde_json::json!(auths),
         ] {
-            let expected = key.map(|key| Credential::Password {
-                username: key.into(),
-                password: "p".into(),
-            });
-            assert!(
-                credentials.find(&image.parse().unwrap()).unwrap() == expected,
-                "{image}"
-            );
+            let credentials =
+                Credentials::from_docker_config(config.to_string().as_bytes()).unwrap();
+            for (image, keys) in [
+                ("r.example/other", &["r.example", "*.example"][..]),
+                (
+                    "r.example/team/db",
+                    &["r.example/team", "r.example", "*.example"],
+                ),
+                (
+                    "r.example/teammate",
+                    &["r.example", "*.example", "r.example/team"],
+                ),
+                ("r.example:5000/team", &["r.example:5000"]),
+                ("eu-images.example/a", &["*.example", "e*-*s.example"]),
+                ("eu-image.example/a", &["*.example"]),
+                ("nginx", &[hub]),
+                ("r.example:6000/a", &[]),
+                ("r.example.org/a", &[]),
+            ] {
+                let expected = keys.iter().map(|key| Credential::Password {
+                    username: (*key).into(),
+                    password: "p".into(),
+                });
+                let found = credentials.find(&image.parse().unwrap()).unwrap();
+                assert!(found.into_iter().eq(expected), "{image}");
+            }
         }
     }
 

@@ -2,12 +2,17 @@
 
 mod auth;
 mod credentials;
+mod manifest_cache;
+mod providers;
 mod repository;
+mod scope;
 mod session;
+mod upload;
 #[cfg(test)]
 mod wire_tests;
 
 pub use credentials::{Credential, Credentials};
+pub use providers::CredentialProviders;
 pub(crate) use repository::Repository;
 pub(crate) use session::{Access, Session};
 
@@ -19,6 +24,10 @@ use crate::reference::{self, Reference};
 pub struct RegistryOptions {
     /// Whom to log in as. Anonymous by default.
     pub credentials: Credentials,
+    /// Asked for a login when `credentials` has none that the registry accepts.
+    pub credential_providers: CredentialProviders,
+    /// Presented to a registry that requires mutual TLS.
+    pub client_certificate: Option<crate::ClientCertificate>,
     /// CA certificates to trust beside the system's.
     pub ca_pem: Option<Vec<u8>>,
     /// Tried in order before the registry that a reference names.

@@ -1,6 +1,6 @@
 //! The requests of the distribution spec, for one repository.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use reqwest::header::{self, HeaderValue};
@@ -8,7 +8,7 @@ use reqwest::{Method, Response, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
-use super::{Access, Session};
+use super::{Access, Session, manifest_cache};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::http::{self, Body, ByteStream, Request};
 use crate::limits::Cap;
@@ -17,6 +17,8 @@ use crate::{Digest, Reference};
 
 /// Ends a listing whose pages link to each other for ever.
 const MAX_PAGES: usize = 1000;
+/// Some registries cut a page of tags to this many, whatever was asked for.
+const MIN_FULL_PAGE: usize = 50;
 
 #[derive(Clone)]
 pub(crate) struct Repository {
@@ -36,7 +38,7 @@ struct ErrorEntry {
 }
 
 impl Repository {
-    fn request(&self, method: Method, path: &str) -> Result<Request> {
+    pub(super) fn request(&self, method: Method, path: &str) -> Result<Request> {
         Ok(Request::new(method, self.session.url(&self.name, path)?))
     }
 
@@ -50,7 +52,7 @@ impl Repository {
         }
     }
 
-    async fn write(&self, request: Request) -> Result<Response> {
+    pub(super) async fn write(&self, request: Request) -> Result<Response> {
         let response = self.session.send(&self.name, self.access, request).await?;
         if response.status().is_success() {
             Ok(response)
@@ -59,7 +61,7 @@ impl Repository {
         }
     }
 
-    async fn status_error(&self, response: Response) -> Error {
+    pub(super) async fn status_error(&self, response: Response) -> Error {
         let (server, status) = (http::origin(response.url()), response.status());
         let detail = match status.as_u16() {
             401 | 403 => {
@@ -90,23 +92,38 @@ impl Repository {
     }
 
     pub async fn manifest(&self, tag_or_digest: &str) -> Result<Option<Bytes>> {
-        let request = self.request(Method::GET, &format!("manifests/{tag_or_digest}"))?;
-        let Some(response) = self
-            .find(request.header(header::ACCEPT, manifest::ACCEPTED))
-            .await?
-        else {
+        let request = |method| {
+            let request = self.request(method, &format!("manifests/{tag_or_digest}"));
+            request.map(|request| request.header(header::ACCEPT, manifest::ACCEPTED))
+        };
+        let name = format!("{} {tag_or_digest}", self.name.name());
+        if let Some(cached) = manifest_cache::get(&name) {
+            // The registry also checks here that this client may read the manifest.
+            let (digest, mut head) = (Digest::of(&cached), request(Method::HEAD)?);
+            let etag = HeaderValue::try_from(format!("\"{digest}\""));
+            head.headers
+                .extend(etag.map(|etag| (header::IF_NONE_MATCH, etag)));
+            let response = self.session.send(&self.name, self.access, head).await?;
+            let status = response.status();
+            if status == StatusCode::NOT_MODIFIED
+                || (status.is_success() && claimed_digest(&response) == Some(digest))
+            {
+                return Ok(Some(cached));
+            }
+        }
+        let Some(response) = self.find(request(Method::GET)?).await? else {
+            manifest_cache::set(name, None);
             return Ok(None);
         };
-        let http = &self.session.http;
-        let claimed = response
-            .headers()
-            .get("docker-content-digest")
-            .and_then(|value| value.to_str().ok()?.parse::<Digest>().ok());
+        let (http, claimed) = (&self.session.http, claimed_digest(&response));
         let bytes = http
             .read(response, http.limits.manifest(), "the manifest")
             .await?;
         // For a tag, the registry's digest header is the only thing to check against.
-        claimed.map_or(Ok(()), |claimed| Digest::of(&bytes).must_be(claimed))?;
+        if let Some(expected) = tag_or_digest.parse().ok().or(claimed) {
+            Digest::of(&bytes).must_be(expected)?;
+        }
+        manifest_cache::set(name, claimed.and(Some(&bytes)));
         Ok(Some(bytes))
     }
 
@@ -123,24 +140,6 @@ impl Repository {
             .find(self.request(Method::HEAD, &format!("blobs/{digest}"))?)
             .await?
             .is_some())
-    }
-
-    pub async fn put_blob(&self, blob: &Descriptor, content: ByteStream) -> Result<()> {
-        let start = self
-            .request(Method::POST, "blobs/uploads/")?
-            .header(header::CONTENT_LENGTH, "0");
-        let started = self.write(start).await?;
-        let mut url = http::location(&started)
-            .ok_or_else(|| ErrorKind::Write.because("the registry did not say where to upload"))?;
-        url.query_pairs_mut()
-            .append_pair("digest", &blob.digest.to_string());
-        let mut upload =
-            Request::new(Method::PUT, url).header(header::CONTENT_TYPE, "application/octet-stream");
-        upload
-            .headers
-            .insert(header::CONTENT_LENGTH, blob.size.into());
-        upload.body = Body::Stream(Some(reqwest::Body::wrap_stream(content)));
-        self.write(upload).await.map(drop)
     }
 
     /// Returns whether the registry itself lists the manifest among its subject's referrers.
@@ -180,14 +179,8 @@ impl Repository {
                 "the list of referrers",
             )
             .await?;
-        let indexes = pages
-            .into_iter()
-            .map(Manifest::parse)
-            .collect::<Result<Vec<_>>>()?;
-        Ok(indexes
-            .into_iter()
-            .flat_map(|index| index.fields.manifests)
-            .collect())
+        let indexes = pages.iter().map(|page| manifest::readable_entries(page));
+        Ok(indexes.collect::<Result<Vec<_>>>()?.concat())
     }
 
     pub async fn tags(&self) -> Result<Vec<String>> {
@@ -196,24 +189,33 @@ impl Repository {
             #[serde(deserialize_with = "null_as_default")]
             tags: Vec<String>,
         }
-        let first = self
-            .find(self.request(Method::GET, "tags/list?n=1000")?)
-            .await?;
-        let first = first.ok_or_else(|| {
-            ErrorKind::Retrieve.because("the repository was not found; check its name")
-        })?;
-        let mut tags = Vec::new();
-        for page in self
-            .pages(first, self.session.http.limits.graph(), "the list of tags")
-            .await?
-        {
-            let page: Page = serde_json::from_slice(&page).map_err(|error| {
-                ErrorKind::Content
-                    .because(format!("the list of tags is malformed: {}", excerpt(error)))
+        let (cap, what) = (self.session.http.limits.graph(), "the list of tags");
+        let (mut tags, mut total, mut last) = (BTreeSet::new(), 0, None::<String>);
+        for _ in 0..MAX_PAGES {
+            let mut request = self.request(Method::GET, "tags/list?n=1000")?;
+            request
+                .url
+                .query_pairs_mut()
+                .extend_pairs(last.iter().map(|tag| ("last", tag)));
+            let first = self.find(request).await?.ok_or_else(|| {
+                ErrorKind::Retrieve.because("the repository was not found; check its name")
             })?;
-            tags.extend(page.tags);
+            let (pages, known) = (self.pages(first, cap, what).await?, tags.len());
+            for page in &pages {
+                total += page.len() as u64;
+                let page: Page = serde_json::from_slice(page).map_err(|error| {
+                    ErrorKind::Content.because(format!("{what} is malformed: {}", excerpt(error)))
+                })?;
+                last = page.tags.last().cloned();
+                tags.extend(page.tags);
+            }
+            // Without a Link header, only asking shows whether a long page was the last.
+            if pages.len() > 1 || tags.len() - known < MIN_FULL_PAGE {
+                return Ok(tags.into_iter().collect());
+            }
+            cap.check(total, what)?;
         }
-        Ok(tags)
+        Err(ErrorKind::Content.because(format!("{what} has more than {MAX_PAGES} pages")))
     }
 
     /// The bodies of `response` and of the pages that it links to, within `cap` together.
@@ -236,6 +238,11 @@ impl Repository {
         }
         Err(ErrorKind::Content.because(format!("{what} has more than {MAX_PAGES} pages")))
     }
+}
+
+fn claimed_digest(response: &Response) -> Option<Digest> {
+    let value = response.headers().get("docker-content-digest")?;
+    value.to_str().ok()?.parse().ok()
 }
 
 fn next_page(response: &Response) -> Option<Url> {

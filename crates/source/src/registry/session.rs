@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use reqwest::{Response, StatusCode};
 use url::Url;
 
-use super::RegistryOptions;
 use super::auth::{Challenge, Grant};
+use super::{Credential, RegistryOptions};
 use crate::Reference;
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::{self, Cause, Http, Request};
@@ -17,6 +17,13 @@ use crate::reference::DOCKER_HUB;
 pub(crate) enum Access {
     Pull,
     Push,
+}
+
+/// Where logins come from, in the order in which they are tried.
+enum LoginSource {
+    Config,
+    Providers,
+    Anonymous,
 }
 
 pub(crate) struct Session {
@@ -94,20 +101,26 @@ impl Session {
         let Some(challenge) = Challenge::parse(response.headers()) else {
             return Ok(response);
         };
-        let grant = self.log_in(image, access, challenge, &home).await?;
-        request.authorization = Some((home.origin(), grant.header.clone()));
-        self.cache.lock().grants.insert(key, grant);
-        Ok(self.http.send(&mut request).await?)
+        self.log_in(image, access, &challenge, &home, request).await
     }
 
+    /// Registries throttle by account, and those that proxy others by repository too.
+    fn http_for(&self, image: &Reference) -> Http {
+        let account = self.options.credentials.config_digest;
+        self.http
+            .scoped(format!("{account:?} {}", image.repository()))
+    }
+
+    /// Repeats `request` with each login in turn, as the kubelet does, until one is accepted.
     async fn log_in(
         &self,
         image: &Reference,
         access: Access,
-        challenge: Challenge,
+        challenge: &Challenge,
         home: &Url,
-    ) -> Result<Grant> {
-        if let Challenge::Bearer { realm, .. } = &challenge {
+        mut request: Request,
+    ) -> Result<Response> {
+        if let Challenge::Bearer { realm, .. } = challenge {
             let stays_here = http::is_loopback(home) && http::is_loopback(realm);
             if realm.scheme() != "https" && !self.options.plain_http && !stays_here {
                 return Err(ErrorKind::Retrieve.because(format!(
@@ -116,28 +129,69 @@ impl Session {
                 )));
             }
         }
-        let (credentials, wanted) = (self.options.credentials.clone(), image.clone());
-        let credential = tokio::task::spawn_blocking(move || credentials.find(&wanted))
-            .await
-            .map_err(|error| {
-                ErrorKind::Retrieve.because(format!("cannot look up the login: {error}"))
-            })??;
         let actions = if access == Access::Push {
             "pull,push"
         } else {
             "pull"
         };
         let scope = format!("repository:{}:{actions}", image.repository());
-        let grant = challenge
-            .answer(&self.http, credential.as_ref(), &scope)
-            .await?;
-        grant.ok_or_else(|| {
+        let (http, mut denial, mut has_login) = (self.http_for(image), None, false);
+        let mut plugin_failure = None;
+        for source in [
+            LoginSource::Config,
+            LoginSource::Providers,
+            LoginSource::Anonymous,
+        ] {
+            let logins: Vec<_> = match source {
+                LoginSource::Config => self
+                    .configured_logins(image)
+                    .await?
+                    .into_iter()
+                    .map(Some)
+                    .collect(),
+                LoginSource::Providers => {
+                    let found = self.options.credential_providers.find(image).await;
+                    let found = found.map_err(|error| plugin_failure = Some(error));
+                    found.into_iter().flatten().map(Some).collect()
+                }
+                LoginSource::Anonymous if has_login => break,
+                LoginSource::Anonymous => vec![None],
+            };
+            for login in logins {
+                has_login |= login.is_some();
+                let Some(grant) = challenge.answer(&http, login.as_ref(), &scope).await? else {
+                    continue;
+                };
+                request.authorization = Some((home.origin(), grant.header.clone()));
+                let response = http.send(&mut request).await?;
+                if !matches!(response.status().as_u16(), 401 | 403) {
+                    self.cache
+                        .lock()
+                        .grants
+                        .insert((image.name(), access), grant);
+                    return Ok(response);
+                }
+                denial = Some(response);
+            }
+        }
+        if let Some(failure) = plugin_failure {
+            return Err(failure);
+        }
+        denial.ok_or_else(|| {
             let registry = image.registry();
-            ErrorKind::Retrieve.because(match credential {
-                Some(_) => format!("{registry} refused the credentials (unauthorized); check the pull Secret or log in again"),
-                None => format!("{registry} wants credentials and there are none for it (unauthorized); add a pull Secret or log in"),
+            ErrorKind::Retrieve.because(match has_login {
+                true => format!("{registry} refused the credentials (unauthorized); check the pull Secret or log in again"),
+                false => format!("{registry} wants credentials and there are none for it (unauthorized); add a pull Secret or log in"),
             })
         })
+    }
+
+    async fn configured_logins(&self, image: &Reference) -> Result<Vec<Credential>> {
+        let (credentials, image) = (self.options.credentials.clone(), image.clone());
+        let found = tokio::task::spawn_blocking(move || credentials.find(&image)).await;
+        found.map_err(|error| {
+            ErrorKind::Retrieve.because(format!("cannot look up the login: {error}"))
+        })?
     }
 
     /// The first request to a registry that may lack TLS finds out whether it does.
@@ -158,7 +212,8 @@ impl Session {
                 .schemes
                 .get(registry)
                 .is_some_and(|known| *known == request.url.scheme());
-        let mut outcome = self.http.send(request).await;
+        let http = self.http_for(image);
+        let mut outcome = http.send(request).await;
         if settled {
             return Ok(outcome?);
         }
@@ -175,7 +230,7 @@ impl Session {
         let mut scheme = first;
         if wrong_scheme && let Ok(url) = request.url.as_str().replacen(first, second, 1).parse() {
             let first_url = std::mem::replace(&mut request.url, url);
-            match (outcome, self.http.send(request).await) {
+            match (outcome, http.send(request).await) {
                 // The 400 was the registry's own answer after all.
                 (Ok(response), Err(failure)) if failure.cause == Cause::Connect => {
                     (outcome, request.url) = (Ok(response), first_url)

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use super::*;
+
+mod compatibility;
 use crate::testing::{Server, reply};
 use crate::{Client, Contents, Limits, PackedImage, VerifiedImage};
 
@@ -42,7 +44,7 @@ fn serve(request: &str) -> Vec<u8> {
 
 fn logged_in(credential: Credential) -> RegistryOptions {
     RegistryOptions {
-        credentials: Credentials::from_lookup(move |_| Ok(Some(credential.clone()))),
+        credentials: Credentials::from_lookup(move |_| Ok(vec![credential.clone()])),
         ..RegistryOptions::default()
     }
 }

@@ -32,7 +32,7 @@ impl Upstream {
     pub fn new(url: &str, ca_pem: Option<&[u8]>, limits: Limits) -> Result<Self> {
         Ok(Self {
             url: http::web_url(url, "the update graph")?,
-            http: Http::new(ca_pem, limits)?,
+            http: Http::new(ca_pem, None, limits)?.scoped(url.to_owned()),
         })
     }
 

@@ -53,7 +53,7 @@ impl Prometheus {
             .map(|token| http::secret_header("Bearer", token))
             .transpose()?;
         Ok(Self {
-            http: Http::new(ca_pem, limits)?,
+            http: Http::new(ca_pem, None, limits)?,
             endpoint,
             token,
         })
@@ -61,7 +61,10 @@ impl Prometheus {
 
     /// The values of `promql` now: one for each series, or a scalar.
     async fn query(&self, promql: &str) -> Result<Vec<f64>> {
-        let mut request = Request::form(self.endpoint.clone(), &[("query", promql)]);
+        // By GET, since an authorizing proxy takes a POST for a write.
+        let mut url = self.endpoint.clone();
+        url.query_pairs_mut().append_pair("query", promql);
+        let mut request = Request::get(url);
         request.authorization = self
             .token
             .clone()
