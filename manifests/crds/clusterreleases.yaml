@@ -528,6 +528,14 @@ spec:
                           description: The identity in the certificate, exactly.
                           minLength: 1
                           type: string
+                        subjectRegex:
+                          description: |-
+                            A regular expression that must match the whole identity, in place of `subject`. For a
+                            workflow that runs on a tag, whose identity changes with each release.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
                         trustedRootRef:
                           description: A Secret that holds Sigstore's `trusted_root.json`.
                           properties:
@@ -544,9 +552,11 @@ spec:
                           type: object
                       required:
                       - issuer
-                      - subject
                       - trustedRootRef
                       type: object
+                      x-kubernetes-validations:
+                      - message: set either subject or subjectRegex
+                        rule: has(self.subject) != has(self.subjectRegex)
                     type: array
                   keys:
                     description: Public keys, of cosign or OpenPGP.

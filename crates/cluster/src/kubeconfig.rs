@@ -51,13 +51,10 @@ pub fn resolve(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<Config, 
     let user = users.find(|it| Some(&it.name) == context.user.as_ref());
 
     let server = given(&cluster.server).unwrap_or_default().trim();
-    let scheme = if server.contains("://") {
-        ""
-    } else {
-        "https://"
-    };
-    let server =
-        Url::parse(&format!("{scheme}{server}")).map_err(|_| Malformed("server", "a URL"))?;
+    let server = Url::parse(server)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    let server = server.ok_or(Malformed("server", "an https:// or http:// URL"))?;
     let proxy = match given(&cluster.proxy_url) {
         Some(url) => Some(proxy::parse("the kubeconfig's proxy-url", url)?),
         None => proxy::from_env(&server, None)?,

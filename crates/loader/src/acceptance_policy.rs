@@ -7,7 +7,7 @@ use relsync_api::{HistoryEntry, Verification};
 use relsync_cluster::off_thread;
 use relsync_model::{AcceptanceInfo, CheckName, Signer};
 use relsync_payload::Release;
-use relsync_source::{Policy, Reference};
+use relsync_source::{Policy, Reference, Subject};
 use semver::Version;
 
 use crate::{LoadError, LoadErrorKind::Configuration, Secrets};
@@ -134,7 +134,8 @@ async fn policy_of_spec(spec: &Verification, secrets: &mut Secrets) -> Result<Po
         let root = secrets
             .setting(&identity.trusted_root_ref, "trusted_root.json")
             .await?;
-        policy.add_keyless(&identity.issuer, &identity.subject, root)?;
+        let subject = Subject::new(&identity.subject, identity.subject_regex.as_deref());
+        policy.add_keyless(&identity.issuer, subject, root)?;
     }
     Ok(policy)
 }

@@ -102,7 +102,7 @@ impl Inspector {
     ) -> Result<(Directives, Vec<(String, String)>), String> {
         let expected_versions = expected_versions(id, body)?;
         normalize(id, body, text)?;
-        let annotations = steering_annotations(body);
+        let annotations = installer_annotations(body);
         let mut directives = annotations::directives(id, &annotations)?;
         directives.expected_versions = expected_versions;
         if let Some(source) = &directives.ready_when {
@@ -217,7 +217,7 @@ fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.bytes().all(allowed) && text.trim_matches('-') == text
 }
 
-fn steering_annotations(body: &mut Body<'_>) -> Vec<(String, String)> {
+fn installer_annotations(body: &mut Body<'_>) -> Vec<(String, String)> {
     let Some(Value::Object(all)) = body.at("metadata/annotations") else {
         return Vec::new();
     };

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use relsync_source::{Digest, Policy};
+use relsync_source::{Digest, Policy, Subject};
 
 use crate::registry::read;
 
@@ -16,11 +16,14 @@ pub struct TrustArgs {
     #[arg(long, value_name = "DIR")]
     trusted_keys: Option<PathBuf>,
     /// Trust keyless signatures whose certificate has this OIDC issuer
-    #[arg(long, value_name = "URL", requires_all = ["subject", "trusted_root"])]
+    #[arg(long, value_name = "URL", requires_all = ["identity", "trusted_root"])]
     issuer: Option<String>,
     /// The identity that a keyless signature's certificate must have
-    #[arg(long, value_name = "IDENTITY", requires = "issuer")]
+    #[arg(long, value_name = "IDENTITY", requires = "issuer", group = "identity")]
     subject: Option<String>,
+    /// A regular expression that must match the whole identity, in place of --subject
+    #[arg(long, value_name = "REGEX", requires = "issuer", group = "identity")]
+    subject_regex: Option<String>,
     /// Sigstore's trusted_root.json, for keyless signatures
     #[arg(long, value_name = "FILE", requires = "issuer")]
     trusted_root: Option<PathBuf>,
@@ -52,9 +55,9 @@ impl TrustArgs {
                 read(path)?,
             )?;
         }
-        if let (Some(issuer), Some(subject), Some(root)) =
-            (&self.issuer, &self.subject, &self.trusted_root)
-        {
+        if let (Some(issuer), Some(root)) = (&self.issuer, &self.trusted_root) {
+            let exact = self.subject.as_deref().unwrap_or_default();
+            let subject = Subject::new(exact, self.subject_regex.as_deref());
             policy.add_keyless(issuer, subject, read(root)?)?;
         }
         for url in &self.signature_store {

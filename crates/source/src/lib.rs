@@ -22,6 +22,7 @@ mod reference;
 mod referrers;
 mod registry;
 mod signature;
+mod signer;
 #[cfg(test)]
 mod testing;
 mod unpack;
@@ -38,5 +39,6 @@ pub use location::{LayoutPath, Location};
 pub use pack::{PackedImage, pack};
 pub use reference::Reference;
 pub use registry::{Credential, CredentialProviders, Credentials, Mirror, RegistryOptions};
-pub use signature::{Policy, Signer};
+pub use signature::{Policy, Subject};
+pub use signer::Signer;
 pub use unpack::Contents;

@@ -61,11 +61,6 @@ fn what_kubectl_connects_with_relsync_connects_with() {
             token.clone(),
             true,
         ),
-        (
-            with("server", plane.url().replace("https://", "")),
-            token.clone(),
-            true,
-        ),
         (self_signed, token.clone(), true),
         // Unlike the environment's proxy, this one applies to loopback and ignores NO_PROXY.
         (with("proxy-url", proxy.url()), token, false),

@@ -5,6 +5,8 @@ use rcgen::{CertificateParams, CertifiedIssuer, KeyPair, PublicKeyData, SigningK
 use relsync_lab::prelude::*;
 use sha2::{Digest, Sha256};
 
+mod formats;
+
 use crate::signatures::cosign::{assert_rejected, referrers_tag, release};
 
 const ISSUER: &str = "https://issuer.example";
@@ -79,6 +81,12 @@ impl Sigstore {
             &[1, 3, 6, 1, 4, 1, 57264, 1, 8],
             utf8_string,
         )];
+        // cosign reads only this older extension for signatures in its older format.
+        let older = rcgen::CustomExtension::from_oid_content(
+            &[1, 3, 6, 1, 4, 1, 57264, 1, 1],
+            ISSUER.into(),
+        );
+        params.custom_extensions.push(older);
         params.signed_by(key, &self.authority).unwrap()
     }
 

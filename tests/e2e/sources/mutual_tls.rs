@@ -7,8 +7,6 @@ use relsync_lab::{Certificate, Process, free_port, prelude::*};
 
 pub struct MutualTls {
     pub host: String,
-    pub server: Certificate,
-    pub client: Certificate,
     dir: PathBuf,
     _process: Process,
 }
@@ -41,8 +39,6 @@ impl MutualTls {
         process.wait_ready("the registry", || TcpStream::connect(&host).is_ok());
         Self {
             host,
-            server,
-            client,
             dir,
             _process: process,
         }

@@ -44,13 +44,23 @@ pub struct Key {
 /// A trusted identity for keyless signatures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.subject) != has(self.subjectRegex)",
+    "message": "set either subject or subjectRegex",
+}]))]
 pub struct Keyless {
     /// The OIDC issuer of the certificate, exactly.
     #[schemars(length(min = 1))]
     pub issuer: String,
     /// The identity in the certificate, exactly.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(min = 1))]
     pub subject: String,
+    /// A regular expression that must match the whole identity, in place of `subject`. For a
+    /// workflow that runs on a tag, whose identity changes with each release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub subject_regex: Option<String>,
     /// A Secret that holds Sigstore's `trusted_root.json`.
     pub trusted_root_ref: SecretKeyRef,
 }

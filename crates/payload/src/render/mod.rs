@@ -1,4 +1,4 @@
-//! Shapes a payload for one cluster.
+//! Renders a payload for one cluster.
 
 mod mirror;
 mod order;
@@ -65,8 +65,8 @@ impl Payload {
             try_each(&mut manifests, &mut problems, |m| rules.fill_in(m));
         }
         let definitions = Definitions::of(&manifests);
-        definitions.settle_namespaces(&mut manifests, default_namespace, namespaced);
-        refuse_duplicates(&manifests, &mut problems);
+        definitions.resolve_namespaces(&mut manifests, default_namespace, namespaced);
+        reject_duplicates(&manifests, &mut problems);
         patch::apply(
             &mut manifests,
             &settings.patches,
@@ -94,19 +94,19 @@ impl Payload {
         }
         let (places, mut manifests) = position::sort(manifests);
         if versioned::apply(&mut manifests, &places, &mut problems, &mut warnings) {
-            refuse_duplicates(&manifests, &mut problems);
+            reject_duplicates(&manifests, &mut problems);
         }
         let mut waits = waits::find(&manifests, &definitions, &mut problems);
-        for endless in order::remove_endless_waits(&places, &mut waits) {
-            match (&rules, endless.wait.until) {
+        for deadlock in order::remove_deadlocks(&places, &mut waits) {
+            match (&rules, deadlock.wait.until) {
                 (None, _) => problems.at(
-                    &manifests[endless.from].origin,
-                    endless.explain(&manifests, &places),
+                    &manifests[deadlock.from].origin,
+                    deadlock.explain(&manifests, &places),
                 ),
                 // OpenShift's payloads count on a first install that applies everything concurrently.
-                (Some(_), Until::Applied) => waits[endless.from].push(Wait {
+                (Some(_), Until::Applied) => waits[deadlock.from].push(Wait {
                     until: Until::AppliedIfParallel,
-                    ..endless.wait
+                    ..deadlock.wait
                 }),
                 (Some(_), _) => {}
             }
@@ -114,7 +114,7 @@ impl Payload {
         problems.finish()?;
 
         let objects = (manifests.into_iter().zip(places).zip(waits))
-            .map(|((manifest, place), waits)| seal(manifest, place, waits, settings))
+            .map(|((manifest, place), waits)| hash_and_label(manifest, place, waits, settings))
             .collect();
         let info = ReleaseInfo {
             version: self.metadata.version.clone(),
@@ -156,7 +156,7 @@ fn address_components(manifests: &mut [Manifest], digest: &str) {
     }
 }
 
-fn refuse_duplicates(manifests: &[Manifest], problems: &mut Problems) {
+fn reject_duplicates(manifests: &[Manifest], problems: &mut Problems) {
     let mut first = HashMap::with_capacity(manifests.len());
     for Manifest { id, origin, .. } in manifests {
         match first.entry(id) {
@@ -170,7 +170,12 @@ fn refuse_duplicates(manifests: &[Manifest], problems: &mut Problems) {
 }
 
 /// Hashes the finished manifest, and marks it as its release's.
-fn seal(manifest: Manifest, place: ApplyPosition, waits: Vec<Wait>, settings: &Settings) -> Object {
+fn hash_and_label(
+    manifest: Manifest,
+    place: ApplyPosition,
+    waits: Vec<Wait>,
+    settings: &Settings,
+) -> Object {
     let hash = ContentHash::of(manifest.body.get().as_bytes());
     let body = match &settings.owner {
         None => (*manifest.body).to_owned(),

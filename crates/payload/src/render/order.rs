@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use crate::{ApplyPosition, Until, Wait, manifest::Manifest};
 
 /// A wait that could never end, between two positions in the release.
-pub(super) struct EndlessWait {
+pub(super) struct Deadlock {
     pub from: usize,
     pub wait: Wait,
 }
 
-impl EndlessWait {
+impl Deadlock {
     pub fn explain(&self, manifests: &[Manifest], places: &[ApplyPosition]) -> String {
         let to = self.wait.index as usize;
         let (waiter, needed) = (&manifests[self.from].id, &manifests[to]);
@@ -34,11 +34,8 @@ impl EndlessWait {
 }
 
 /// Removes as few `waits` as it takes for every object to be applied. `places` are sorted.
-pub(super) fn remove_endless_waits(
-    places: &[ApplyPosition],
-    waits: &mut [Vec<Wait>],
-) -> Vec<EndlessWait> {
-    let mut endless = Vec::new();
+pub(super) fn remove_deadlocks(places: &[ApplyPosition], waits: &mut [Vec<Wait>]) -> Vec<Deadlock> {
+    let mut deadlock = Vec::new();
     for (from, waits) in waits.iter_mut().enumerate() {
         let own = &places[from];
         let is_later = |wait: &mut Wait| {
@@ -46,20 +43,20 @@ pub(super) fn remove_endless_waits(
             other.level > own.level
                 || (other.level == own.level && other.component == own.component && other > own)
         };
-        endless.extend(
+        deadlock.extend(
             waits
                 .extract_if(.., is_later)
-                .map(|wait| EndlessWait { from, wait }),
+                .map(|wait| Deadlock { from, wait }),
         );
     }
     // What remains can only deadlock between the components of one level.
     let mut rollout = Rollout::new(places, waits);
     for position in 0..places.len() {
         while !rollout.done[position] {
-            endless.push(rollout.break_cycle(position));
+            deadlock.push(rollout.break_cycle(position));
         }
     }
-    endless
+    deadlock
 }
 
 /// A rollout in which everything succeeds at once. Levels need no modelling, since no wait is for
@@ -140,14 +137,14 @@ impl<'a> Rollout<'a> {
     }
 
     /// Follows what blocks `position` until it finds a cycle, and drops the wait that closes it.
-    fn break_cycle(&mut self, mut position: usize) -> EndlessWait {
+    fn break_cycle(&mut self, mut position: usize) -> Deadlock {
         let mut trail = std::collections::HashSet::new();
         loop {
             let (from, wait) = self.blocker(position);
             if !trail.insert(from) {
                 self.waits[from].retain(|other| *other != wait);
                 self.run(vec![from]);
-                return EndlessWait { from, wait };
+                return Deadlock { from, wait };
             }
             position = wait.index as usize;
         }

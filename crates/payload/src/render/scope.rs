@@ -61,7 +61,7 @@ impl Definitions {
     }
 
     /// Gives namespaced objects a namespace, and takes it from the others.
-    pub fn settle_namespaces(
+    pub fn resolve_namespaces(
         &self,
         manifests: &mut [Manifest],
         default: &str,

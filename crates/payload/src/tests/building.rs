@@ -140,7 +140,7 @@ fn mistakes_in_release_yaml_are_named() {
         ),
     ] {
         assert_mentions(
-            &refusal(&[("release.yaml", &CONFIG.replace(from, to))]),
+            &rejection(&[("release.yaml", &CONFIG.replace(from, to))]),
             expected,
         );
     }

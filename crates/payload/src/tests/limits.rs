@@ -19,7 +19,7 @@ fn the_key_that_serde_json_reserves_is_an_error_and_no_panic() {
         "",
         "spec: {'$serde_json::private::RawValue': 1}",
     );
-    assert_mentions(&refusal(&[("a.yaml", &text)]), "is reserved");
+    assert_mentions(&rejection(&[("a.yaml", &text)]), "is reserved");
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn an_object_that_is_too_large_in_bytes_or_in_memory_is_rejected() {
             r#"{{"apiVersion": "v1", "kind": "Pod", "metadata": {{"name": "a"}}, "spec": {spec}}}"#
         );
         assert_mentions(
-            &refusal(&[("a.json", &text)]),
+            &rejection(&[("a.json", &text)]),
             "a.json:1: Pod a is over the limit for one object",
         );
     }

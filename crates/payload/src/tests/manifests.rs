@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn every_bad_file_is_reported_at_once_with_its_line() {
-    let report = refusal(&[
+    let report = rejection(&[
         ("good.yaml", &manifest("v1 ConfigMap a", "", "")),
         (
             "syntax.yaml",
@@ -56,7 +56,7 @@ fn pasted_and_mistyped_text_gets_an_error_that_names_the_cause() {
             "there is no kind configmap",
         ),
     ] {
-        assert_mentions(&refusal(&[("a.yaml", text)]), expected);
+        assert_mentions(&rejection(&[("a.yaml", text)]), expected);
     }
     let pasted = manifest("v1 ConfigMap a", "", "data:\n\u{a0}\u{a0}a: b");
     let rendered = try_render(&[("a.yaml", &pasted)], &Settings::default()).unwrap();
@@ -89,7 +89,7 @@ fn annotations_that_make_no_sense_are_rejected() {
         ("v1 Pod a", "profile: ''", "joined by `,`"),
     ] {
         let text = annotated(header, &format!("relsync.dev/{annotation}"), "");
-        assert_mentions(&refusal(&[("a.yaml", &text)]), expected);
+        assert_mentions(&rejection(&[("a.yaml", &text)]), expected);
     }
 }
 
@@ -189,7 +189,7 @@ fn a_secrets_values_reach_no_error_or_debug_output() {
         "data: {a: \"MARKER}",
         "data:\n  a: MARKER: x",
     ] {
-        let report = refusal(&[("a.yaml", &manifest("v1 Secret a", "", rest))]);
+        let report = rejection(&[("a.yaml", &manifest("v1 Secret a", "", rest))]);
         assert!(
             !report.contains("MARKER") && !report.contains("31337"),
             "{report}"
@@ -245,7 +245,7 @@ fn scope_comes_from_the_payload_then_the_cluster_then_the_table() {
 
 #[test]
 fn one_object_under_two_spellings_is_a_duplicate() {
-    let report = refusal(&[
+    let report = rejection(&[
         (
             "a.yaml",
             &manifest("autoscaling/v1 HorizontalPodAutoscaler x", "", ""),

@@ -32,7 +32,7 @@ fn render(text: &str) -> Release {
 }
 
 #[track_caller]
-fn refusal(texts: &[(&str, &str)]) -> String {
+fn rejection(texts: &[(&str, &str)]) -> String {
     try_render(texts, &Settings::default())
         .unwrap_err()
         .to_string()

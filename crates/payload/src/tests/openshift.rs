@@ -115,7 +115,7 @@ fn objects_are_deleted_by_annotation_alone_and_cluster_operators_only_created() 
     assert_eq!(body(&release, "ClusterOperator")["spec"], json!({}));
 
     let unclear = included("v1 Pod a", "release.openshift.io/delete: 'false'", "");
-    assert_mentions(&refusal(&[(FILE, &unclear)]), "can only be \"true\"");
+    assert_mentions(&rejection(&[(FILE, &unclear)]), "can only be \"true\"");
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn only_the_manifests_folder_holds_templates() {
     );
     assert_eq!(body(&release, "Pod")["spec"]["hostname"], "{{ .Values }}");
     assert_eq!(release.objects[0].place.level, 0);
-    assert_mentions(&refusal(&payload), "needs .ReleaseImage");
+    assert_mentions(&rejection(&payload), "needs .ReleaseImage");
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_template_that_cannot_be_rendered_is_rejected_by_name() {
         "{{ .ReleaseImage | quote }}",
         "{{ \"open",
     ] {
-        let report = refusal(&[
+        let report = rejection(&[
             (
                 "manifests/0000_00_cvo_00.yaml",
                 &format!("a: b\nc: {action}"),
@@ -198,5 +198,5 @@ fn a_template_field_is_rejected_where_it_would_be_encoded_unfilled() {
         "stringData: {image: '{{.ReleaseImage}}'}",
     );
     let payload = [("manifests/0000_00_cvo_00.yaml", &*secret), (FILE, "")];
-    assert_mentions(&refusal(&payload), "cannot hold a template field");
+    assert_mentions(&rejection(&payload), "cannot hold a template field");
 }

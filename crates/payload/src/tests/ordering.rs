@@ -77,7 +77,7 @@ fn the_plan_follows_paths_kinds_and_needs() {
 fn waits_that_could_never_end_are_rejected_naming_both_objects() {
     let namespace = manifest("v1 Namespace apps", "", "");
     let pod = manifest("v1 Pod web", "namespace: apps", "");
-    let report = refusal(&[
+    let report = rejection(&[
         ("10-a/pod.yaml", &pod),
         ("20-b/namespace.yaml", &namespace),
         (
@@ -108,7 +108,7 @@ fn matching_webhooks_to_their_backends_has_a_limit() {
         renamed + &workload(&format!("apps/v1 Deployment hook-{n}"), "other")
     };
     let text = service("hook") + &(0..1500).map(pair).collect::<String>();
-    assert_mentions(&refusal(&[("a.yaml", &text)]), "too many webhooks");
+    assert_mentions(&rejection(&[("a.yaml", &text)]), "too many webhooks");
 }
 
 /// Whether every object is eventually applied, by a naive simulation of the rules.

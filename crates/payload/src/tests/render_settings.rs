@@ -217,7 +217,7 @@ fn a_null_removes_a_key_of_string_data() {
 
 #[test]
 fn patches_cannot_overflow_the_stack_or_fill_memory() {
-    let refusal = |objects: usize, operations: Vec<Value>| {
+    let rejection = |objects: usize, operations: Vec<Value>| {
         let text =
             String::from_iter((0..objects).map(|n| manifest(&format!("x.io/v1 A a{n}"), "", "")));
         let settings = patch(None, "A", &json!(operations).to_string());
@@ -229,13 +229,13 @@ fn patches_cannot_overflow_the_stack_or_fill_memory() {
     let copy = |path| json!({"op": "copy", "from": "/x", "path": path});
     let deeper = (0..17).map(|n| copy(format!("/x{}/-", "/0".repeat((1 << n) - 1))));
     assert_mentions(
-        &refusal(1, [add(json!([]))].into_iter().chain(deeper).collect()),
+        &rejection(1, [add(json!([]))].into_iter().chain(deeper).collect()),
         "120 levels",
     );
     let wider = (0..9).map(|_| copy("/x/-".into()));
     let large = add(json!(["a".repeat(5000)]));
     assert_mentions(
-        &refusal(30, [large].into_iter().chain(wider).collect()),
+        &rejection(30, [large].into_iter().chain(wider).collect()),
         "narrow its target",
     );
 }

@@ -127,7 +127,7 @@ fn a_reference_that_cannot_follow_is_rejected() {
         ),
     ] {
         assert_mentions(
-            &refusal(&[("a.yaml", &config("one")), (path, &user)]),
+            &rejection(&[("a.yaml", &config("one")), (path, &user)]),
             expected,
         );
     }

@@ -1,6 +1,6 @@
 //! The fuzzer's way to the readers of signatures.
 
-use super::{Policy, cosign, pgp_message, statement};
+use super::{cosign, pgp_message, statement};
 use crate::Digest;
 
 /// Reads `data` as each kind of signature and statement. With no key, none may be found good.
@@ -9,5 +9,5 @@ pub fn signatures(data: &[u8]) {
     let _ = statement::check_simple_signing(data, "atomic container signature", digest);
     let _ = statement::check_in_toto(data, digest);
     let _ = pgp_message::open(data);
-    assert!(cosign::check_bundle(data, digest, &Policy::default()).is_err());
+    assert!(cosign::check_bundle(data, digest, &[], &[]).is_err());
 }

@@ -5,32 +5,36 @@ mod failures;
 #[cfg(any(fuzzing, test))]
 pub(crate) mod fuzzing;
 mod keyless;
+mod legacy_bundle;
 mod openpgp;
 mod pgp_message;
 mod policy;
+mod public_key;
 mod search;
 mod statement;
 #[cfg(test)]
 mod tests;
 mod web_store;
 
-pub use policy::{Policy, Signer};
+pub use keyless::Subject;
+pub use policy::Policy;
 pub(crate) use search::{OPENPGP_MEDIA_TYPE, find_signer};
 pub(crate) use web_store::WebStore;
 
 use bytes::Bytes;
 
-use crate::Digest;
+use crate::{Digest, Signer};
+
+const UNTRUSTED_KEY: &str = "was not made with any trusted key";
 
 /// A signature as it was found, in any of the formats.
 enum Signature {
     /// A Sigstore bundle, as cosign 3 writes.
     Bundle(Bytes),
-    /// A simple-signing payload and its signature in base64, as cosign 2 writes.
+    /// A simple-signing payload, with its signature in the annotations, as cosign 2 writes.
     SimpleSigning {
         payload: Bytes,
-        signature: String,
-        keyless: bool,
+        annotations: crate::manifest::Annotations,
     },
     /// A signed OpenPGP message, as skopeo and OpenShift write.
     OpenPgp(Bytes),
@@ -51,14 +55,14 @@ fn bad(why: impl Into<String>) -> Rejection {
 
 impl Signature {
     fn check(&self, digest: Digest, policy: &Policy) -> SignatureResult {
+        let (keys, identities) = (&policy.cosign_keys, &policy.identities);
         match self {
-            Self::Bundle(bundle) => cosign::check_bundle(bundle, digest, policy),
+            Self::Bundle(bundle) => cosign::check_bundle(bundle, digest, keys, identities),
             Self::SimpleSigning {
                 payload,
-                signature,
-                keyless,
-            } => cosign::check_simple_signing(payload, signature, *keyless, digest, policy),
-            Self::OpenPgp(message) => openpgp::check(message, digest, policy),
+                annotations,
+            } => cosign::check_simple_signing(payload, annotations, digest, keys, identities),
+            Self::OpenPgp(message) => openpgp::check(message, digest, &policy.openpgp_keys),
         }
     }
 }

@@ -7,7 +7,7 @@ use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::{Signature, SignatureType};
 use pgp::types::{ExpirationDuration, Fingerprint, KeyDetails, Tag, Timestamp};
 
-use super::{Policy, SignatureResult, Signer, bad, cosign::UNTRUSTED_KEY, pgp_message, statement};
+use super::{SignatureResult, Signer, UNTRUSTED_KEY, bad, pgp_message, statement};
 use crate::Digest;
 
 /// A primary key or a subkey.
@@ -109,8 +109,7 @@ fn identity(fingerprint: Fingerprint) -> String {
 
 /// The fault of the key with this identity. No other copy of a key undoes its revocation, not even
 /// for a subkey that the revoked copy lacks.
-pub(super) fn fault(policy: &Policy, identity: &str) -> Option<&'static str> {
-    let keys = &policy.openpgp_keys;
+pub(super) fn fault(keys: &[Key], identity: &str) -> Option<&'static str> {
     let copies = keys.iter().filter(|key| key.signer.identity == identity);
     let Some(best) = copies.min_by_key(|key| key.fault()) else {
         return Some("is not trusted");
@@ -198,13 +197,13 @@ fn has_passed(time: Option<u64>) -> bool {
     time.is_some_and(|time| time <= u64::from(Timestamp::now().as_secs()))
 }
 
-pub(super) fn check(message: &[u8], digest: Digest, policy: &Policy) -> SignatureResult {
+pub(super) fn check(message: &[u8], digest: Digest, keys: &[Key]) -> SignatureResult {
     let (payload, signature) = pgp_message::open(message)?;
     let signed = |key: &&Key| key.made(&signature, payload.data());
-    let Some(Key { signer, .. }) = policy.openpgp_keys.iter().find(signed) else {
+    let Some(Key { signer, .. }) = keys.iter().find(signed) else {
         return Err(bad(UNTRUSTED_KEY));
     };
-    if let Some(fault) = fault(policy, &signer.identity) {
+    if let Some(fault) = fault(keys, &signer.identity) {
         return Err(bad(format!(
             "was made with the key {signer}, which {fault}"
         )));

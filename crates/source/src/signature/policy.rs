@@ -4,32 +4,16 @@ use std::fmt;
 use std::path::Path;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{WebStore, cosign, keyless, openpgp};
+use super::{Signer, Subject, WebStore, keyless, openpgp, public_key};
 use crate::Digest;
 use crate::error::{Error, ErrorKind, Result};
-
-/// Who signed an image.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Signer {
-    /// What the policy called the key, or a keyless signer's subject.
-    pub name: String,
-    /// Stays the same when a key is renamed: `sha256:…` of a cosign key, `openpgp:FINGERPRINT`, or
-    /// `keyless:ISSUER SUBJECT`.
-    pub identity: String,
-}
-
-impl fmt::Display for Signer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.name, self.identity)
-    }
-}
 
 /// The trusted signers, of whom any one suffices. The default trusts nobody and accepts nothing.
 #[derive(Clone, Default)]
 pub struct Policy {
-    pub(super) cosign_keys: Vec<cosign::Key>,
+    pub(super) cosign_keys: Vec<public_key::Key>,
     pub(super) openpgp_keys: Vec<openpgp::Key>,
     pub(super) identities: Vec<keyless::Identity>,
     pub(crate) stores: Vec<WebStore>,
@@ -41,7 +25,8 @@ pub struct Policy {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct KeylessFile {
     issuer: String,
-    subject: String,
+    subject: Option<String>,
+    subject_regex: Option<String>,
     trusted_root: serde_json::Value,
 }
 
@@ -93,28 +78,29 @@ impl Policy {
         Ok(())
     }
 
-    /// Trusts certificates for exactly this `subject` and `issuer` under a Sigstore `trusted_root.json`.
+    /// Trusts certificates for this `subject` and `issuer` under a Sigstore `trusted_root.json`.
     pub fn add_keyless(
         &mut self,
         issuer: &str,
-        subject: &str,
+        subject: Subject,
         trusted_root: impl AsRef<[u8]>,
     ) -> Result<()> {
         let identity = keyless::Identity::new(issuer, subject, &text(trusted_root.as_ref()));
         self.identities
-            .push(identity.map_err(|why| unusable("keyless identity", subject, &why))?);
+            .push(identity.map_err(|why| unusable("keyless identity", subject.text(), &why))?);
         Ok(())
     }
 
     fn add_keyless_file(&mut self, name: &str, json: &[u8]) -> Result<()> {
-        let file: KeylessFile = serde_json::from_str(&text(json)).map_err(|_| {
-            unusable(
-                "keyless identity",
-                name,
-                "it must be JSON with issuer, subject and trustedRoot",
-            )
-        })?;
-        self.add_keyless(&file.issuer, &file.subject, file.trusted_root.to_string())
+        let why = "it must be JSON with issuer, trustedRoot, and one of subject and subjectRegex";
+        let file = serde_json::from_str::<KeylessFile>(&text(json)).ok();
+        let file = file.filter(|it| it.subject.is_some() != it.subject_regex.is_some());
+        let file = file.ok_or_else(|| unusable("keyless identity", name, why))?;
+        let subject = Subject::new(
+            file.subject.as_deref().unwrap_or_default(),
+            file.subject_regex.as_deref(),
+        );
+        self.add_keyless(&file.issuer, subject, file.trusted_root.to_string())
     }
 
     /// Also looks for OpenPGP signatures at `URL/sha256=HEX/signature-N`. This trusts nobody new.
@@ -156,10 +142,12 @@ impl Policy {
 
     /// Whether a signature by `signer` would still count, under whatever name.
     pub fn trusts(&self, signer: &Signer) -> bool {
-        let keys = self.cosign_keys.iter().map(|key| &key.signer);
-        let mut signers = keys.chain(self.identities.iter().map(|identity| &identity.signer));
-        signers.any(|trusted| trusted.identity == signer.identity)
-            || openpgp::fault(self, &signer.identity).is_none()
+        (self.cosign_keys.iter()).any(|key| key.signer.identity == signer.identity)
+            || self
+                .identities
+                .iter()
+                .any(|identity| identity.covers(signer))
+            || openpgp::fault(&self.openpgp_keys, &signer.identity).is_none()
     }
 }
 
@@ -167,7 +155,10 @@ fn unusable(what: &str, name: &str, why: &str) -> Error {
     ErrorKind::Policy.because(format!("the {what} {name:?} cannot be used: {why}"))
 }
 
-fn parse_keys(name: &str, content: &[u8]) -> Result<(Vec<cosign::Key>, Vec<openpgp::Key>), String> {
+fn parse_keys(
+    name: &str,
+    content: &[u8],
+) -> Result<(Vec<public_key::Key>, Vec<openpgp::Key>), String> {
     // The tags of an OpenPGP public-key packet, in the old and the new framing.
     if matches!(content.first(), Some(0x98..=0x9a | 0xc6)) {
         return Ok((Vec::new(), openpgp::Key::parse_all(name, content)?));
@@ -182,8 +173,10 @@ fn parse_keys(name: &str, content: &[u8]) -> Result<(Vec<cosign::Key>, Vec<openp
         .skip(1)
         .map(|rest| format!("-----BEGIN {rest}"))
     {
-        if block.starts_with("-----BEGIN PUBLIC KEY-----") {
-            cosign_keys.push(cosign::Key::parse(name, &block)?);
+        if block.starts_with("-----BEGIN PUBLIC KEY-----")
+            || block.starts_with("-----BEGIN RSA PUBLIC KEY-----")
+        {
+            cosign_keys.push(public_key::Key::parse(name, &block)?);
         } else if block.starts_with("-----BEGIN PGP PUBLIC KEY BLOCK-----") {
             openpgp_keys.extend(openpgp::Key::parse_all(name, block.as_bytes())?);
         } else {

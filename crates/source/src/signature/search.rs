@@ -10,6 +10,7 @@ use futures::future::{BoxFuture, FutureExt};
 use futures::stream::{FuturesUnordered, StreamExt};
 
 use super::failures::SearchFailures;
+use super::legacy_bundle::SIGNATURE_ANNOTATION;
 use super::statement::COSIGN_PREDICATE;
 use super::{Policy, Rejection, Signature, Signer, WebStore};
 use crate::error::{ErrorKind, Result};
@@ -21,7 +22,6 @@ use crate::{Digest, Image};
 /// The artifact and layer type under which `relsync mirror` keeps an OpenPGP signature in a registry.
 pub(crate) const OPENPGP_MEDIA_TYPE: &str = "application/vnd.relsync.openpgp-signature.v1";
 const BUNDLE_MEDIA_TYPE: &str = "application/vnd.dev.sigstore.bundle";
-const SIGNATURE_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
 
 /// A search of one place, and what it came across.
 struct Search<'a> {
@@ -212,11 +212,12 @@ impl Search<'_> {
                 continue;
             }
             let manifest = store.manifest(entry.digest).await;
-            if let Some(layer) = self
-                .note(manifest)
-                .and_then(|manifest| manifest.fields.layers.into_iter().next())
-            {
-                self.layer(store, &layer).await?;
+            let layers = self.note(manifest).map(|manifest| manifest.fields.layers);
+            // cosign 2 puts several signatures in one referrer. The first is counted already.
+            for (position, layer) in layers.iter().flatten().enumerate() {
+                if position == 0 || self.may_try() {
+                    self.layer(store, layer).await?;
+                }
             }
         }
         Continue(())
@@ -232,18 +233,13 @@ impl Search<'_> {
         let fetched = store
             .small_blob(layer, self.http.limits.signature(), "a signature")
             .await;
-        self.check(fetched.map(|bytes| {
-            match detached {
-                Some(signature) => Signature::SimpleSigning {
-                    payload: bytes,
-                    signature: signature.to_owned(),
-                    keyless: layer
-                        .annotation("dev.sigstore.cosign/certificate")
-                        .is_some_and(|pem| !pem.is_empty()),
-                },
-                None if layer.media_type == OPENPGP_MEDIA_TYPE => Signature::OpenPgp(bytes),
-                None => Signature::Bundle(bytes),
-            }
+        self.check(fetched.map(|bytes| match detached {
+            Some(_) => Signature::SimpleSigning {
+                payload: bytes,
+                annotations: layer.annotations.clone(),
+            },
+            None if layer.media_type == OPENPGP_MEDIA_TYPE => Signature::OpenPgp(bytes),
+            None => Signature::Bundle(bytes),
         }))
         .await
     }

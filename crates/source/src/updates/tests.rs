@@ -218,7 +218,7 @@ async fn a_rule_must_give_one_sample_of_zero_or_one() {
             (got, expected) => assert_eq!(got.ok(), Some(expected.unwrap())),
         }
         let request = &server.requests()[0];
-        assert!(request.starts_with("POST /p/api/v1/query ") && request.ends_with("query=a+%2B+b"));
+        assert!(request.starts_with("GET /p/api/v1/query?query=a+%2B+b "));
         assert!(request.contains("authorization: Bearer hunter2\r\n"));
     }
 }

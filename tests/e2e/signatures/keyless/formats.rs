@@ -1,0 +1,139 @@
+//! Patterns for subjects, cosign's own trusted roots, and cosign 2's keyless signatures.
+
+use super::*;
+
+#[test]
+fn a_subject_regex_matches_whole_subjects_and_the_signer_stays_trusted() {
+    let (t, sigstore) = (Fixture::new("subject-regex"), Sigstore::new());
+    let image = release(&t.registry, "1.0.0");
+    attach(
+        &t.registry,
+        &image,
+        &sigstore.bundle(&image, SIGNATURE, SIGNED_AT),
+    );
+    let (root, pattern) = (
+        sigstore.trusted_root(),
+        r"https://ci\.example/platform/\w+\.yml",
+    );
+    let verify = |pattern| {
+        relsync(&[
+            "verify",
+            &image,
+            "--issuer",
+            ISSUER,
+            "--subject-regex",
+            pattern,
+            "--trusted-root",
+            &saved(&root),
+        ])
+    };
+    assert!(verify(pattern).ok().contains(SUBJECT));
+    assert_rejected(verify(r"https://ci\.example/platform"), "identity mismatch");
+    assert_rejected(verify("("), "no regular expression");
+
+    let metadata = json!({"namespace": t.operator_namespace, "name": "root"});
+    t.cluster.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"root": root.to_string()}}));
+    let trusting = |pattern| {
+        let identity =
+            json!({"issuer": ISSUER, "subjectRegex": pattern, "trustedRootRef": {"name": "root"}});
+        json!({"verification": {"keys": null, "keyless": [identity]}})
+    };
+    t.release.request_with(&image, trusting(pattern));
+    t.release.wait_completed("1.0.0");
+    t.release.wait_condition("SignerTrusted", "True");
+    t.release.set(trusting("https://other.*"));
+    t.release.wait_condition("SignerTrusted", "False");
+}
+
+#[test]
+fn a_trusted_root_that_cosign_created_verifies() {
+    let (registry, sigstore, dir) = (Registry::start(), Sigstore::new(), scratch_dir("root"));
+    let image = release(&registry, "1.0.0");
+    attach(
+        &registry,
+        &image,
+        &sigstore.bundle(&image, SIGNATURE, SIGNED_AT),
+    );
+    write_files(
+        &dir,
+        &[
+            ("ca.crt", &sigstore.authority.pem()),
+            ("log.pub", &sigstore.log.public_key_pem()),
+        ],
+    );
+    let create = [
+        "trusted-root",
+        "create",
+        "--certificate-chain=ca.crt",
+        "--rekor-key=log.pub",
+    ];
+    let root = Run::tool("cosign", &create).dir(&dir).json();
+    verify(&image, ISSUER, SUBJECT, &root).ok();
+}
+
+/// Attaches a signature of the image `signed` to `image`, as cosign 2 does with a certificate.
+fn attach_legacy(registry: &Registry, sigstore: &Sigstore, image: &str, signed: &str, time: i64) {
+    let key = p256_key();
+    let certificate = sigstore.certify(&key).pem();
+    let payload = Run::tool("cosign", &["generate", signed]).ok();
+    let signature = base64(key.sign(payload.as_bytes()).unwrap());
+    let body = json!({"apiVersion": "0.0.1", "kind": "hashedrekord", "spec": {
+        "data": {"hash": {"algorithm": "sha256", "value": hex::encode(Sha256::digest(&payload))}},
+        "signature": {"content": signature, "publicKey": {"content": base64(&certificate)}},
+    }});
+    let entry = sigstore.log_entry(&body.to_string(), time);
+    let logged = json!({
+        "SignedEntryTimestamp": entry["inclusionPromise"]["signedEntryTimestamp"],
+        "Payload": {"body": entry["canonicalizedBody"], "integratedTime": time, "logIndex": 7, "logID": hex::encode(sigstore.log_id())},
+    });
+    let media_type = "application/vnd.dev.cosign.simplesigning.v1+json";
+    let mut layer = registry.push_blob("platform", media_type, payload.as_bytes());
+    layer["annotations"] = json!({
+        "dev.cosignproject.cosign/signature": signature,
+        "dev.sigstore.cosign/certificate": certificate,
+        "dev.sigstore.cosign/bundle": logged.to_string(),
+    });
+    registry.push_image(
+        "platform",
+        &format!("{}.sig", referrers_tag(image)),
+        &[layer],
+    );
+}
+
+#[test]
+fn cosign_2s_keyless_signature_verifies_unless_it_is_late_or_of_another_image() {
+    let (registry, sigstore) = (Registry::start(), Sigstore::new());
+    let (image, root) = (release(&registry, "1.0.0"), sigstore.trusted_root());
+    attach_legacy(&registry, &sigstore, &image, &image, SIGNED_AT);
+    Run::tool(
+        "cosign",
+        &[
+            "verify",
+            &image,
+            "--trusted-root",
+            &saved(&root),
+            "--insecure-ignore-sct",
+        ],
+    )
+    .args([
+        "--new-bundle-format=false",
+        "--certificate-oidc-issuer",
+        ISSUER,
+        "--certificate-identity",
+        SUBJECT,
+    ])
+    .ok();
+    verify(&image, ISSUER, SUBJECT, &root).ok();
+    assert_rejected(verify(&image, ISSUER, "other", &root), "identity mismatch");
+
+    attach_legacy(&registry, &sigstore, &image, &image, SIGNED_AT + 86_400);
+    assert_rejected(verify(&image, ISSUER, SUBJECT, &root), "does not verify");
+    attach_legacy(
+        &registry,
+        &sigstore,
+        &image,
+        &release(&registry, "2.0.0"),
+        SIGNED_AT,
+    );
+    assert_rejected(verify(&image, ISSUER, SUBJECT, &root), "another image");
+}
