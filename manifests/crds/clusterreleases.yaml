@@ -69,6 +69,11 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              checkImages:
+                description: |-
+                  Adds the preflight check Images: each of the candidate's container images must be in its
+                  registry, for every platform among the nodes.
+                type: boolean
               defaultNamespace:
                 default: default
                 description: The namespace of namespaced objects that name none.
@@ -353,6 +358,19 @@ spec:
                         type: string
                       name:
                         description: The Secret's name.
+                        pattern: ^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  clientCertRef:
+                    description: >-
+                      A Secret of type `kubernetes.io/tls`, for a registry that requires a client
+                      certificate.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
                         pattern: ^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$
                         type: string
                     required:

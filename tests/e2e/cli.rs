@@ -5,5 +5,6 @@ mod cluster;
 mod getting_started;
 pub mod install;
 mod kubeconfig;
+mod lint;
 mod manifest_syntax;
 mod update;

@@ -3,5 +3,6 @@
 mod air_gap;
 mod images;
 mod mutual_tls;
+mod operand_images;
 mod operator;
 mod registries;

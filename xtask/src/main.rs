@@ -7,6 +7,7 @@ mod chaos;
 mod codegen;
 mod demo;
 mod image;
+mod schemas;
 mod shell;
 mod test;
 mod tools;
@@ -29,6 +30,8 @@ enum Task {
     Image(image::Args),
     /// Measure relsync beside bare API requests, kubectl and Helm
     Bench(bench::Args),
+    /// Take the schemas that `relsync lint` uses from the pinned kube-apiserver
+    Schemas,
     /// Fetch the programs that the tests need, and list them
     Tools,
 }
@@ -41,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Task::Codegen(args) => codegen::run(&args),
         Task::Image(args) => image::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Schemas => schemas::run(),
         Task::Tools => tools::run(),
     }
 }

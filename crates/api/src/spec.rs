@@ -88,6 +88,11 @@ pub struct ClusterReleaseSpec {
     /// Rewrites the images of the release's workloads.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_mirrors: Vec<Mirror>,
+    /// Adds the preflight check Images: each of the candidate's container images must be in its
+    /// registry, for every platform among the nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check_images: bool,
+
     /// How a release is rolled out.
     #[serde(default)]
     pub rollout: Rollout,
@@ -136,6 +141,7 @@ impl Default for ClusterReleaseSpec {
             profile: None,
             capabilities: None,
             patches: Vec::new(),
+            check_images: false,
             image_mirrors: Vec::new(),
             rollout: Rollout::default(),
             drift: DriftPolicy::default(),

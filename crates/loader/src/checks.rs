@@ -10,6 +10,7 @@ mod dry_run;
 #[cfg(test)]
 mod fixtures;
 mod gate;
+mod images;
 mod kubernetes_version;
 mod outcome;
 mod ownership;
@@ -27,6 +28,8 @@ pub(crate) use self::{
     summary::summarise,
 };
 
+pub use crd_safety::ObjectValidator;
+
 use std::{future::ready, sync::Arc};
 
 use futures::{
@@ -37,6 +40,7 @@ use relsync_api::{Check, CheckResult, ClusterReleaseSpec};
 use relsync_cluster::{Cluster, Informer, Live, ObjectRef};
 use relsync_model::{ApplyPolicy, Baseline, CheckName, truncate};
 use relsync_payload::Release;
+use relsync_source::Client;
 use relsync_store::{Decider, Store};
 use tokio::time::{Instant, timeout_at};
 
@@ -56,6 +60,8 @@ pub(crate) struct CheckInput<'a> {
     pub spec: &'a ClusterReleaseSpec,
     /// What the channel has against this update.
     pub risks: &'a [KnownRisk],
+    /// For the check Images: how to reach registries, or why that is not known.
+    pub registry: Option<&'a Result<Client, String>>,
     /// Where ClusterReleases live, as the operator.
     pub management_cluster: &'a Cluster,
     /// Where the objects go, as the account that will apply them.
@@ -195,6 +201,11 @@ fn start<'a, 'd: 'a>(
         ),
         (CheckName::Dependencies, dependencies::check(input).boxed()),
     ];
+    checks.extend(
+        input
+            .registry
+            .map(|client| (CheckName::Images, images::check(input, client).boxed())),
+    );
     let gates: Vec<_> = info
         .config
         .gates

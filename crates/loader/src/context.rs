@@ -20,6 +20,8 @@ pub struct Options {
     pub payload_limits: relsync_payload::Limits,
     /// A folder of keys, one of which must have signed every release, whatever its spec says.
     pub trusted_keys: Option<PathBuf>,
+    /// The plugins that supply the logins of cloud registries.
+    pub credential_providers: relsync_source::CredentialProviders,
     /// The rules of acceptance.
     pub acceptance_policy: Arc<dyn AcceptancePolicy>,
     /// Where payloads come from.
@@ -34,6 +36,7 @@ impl Default for Options {
             source_limits: Default::default(),
             payload_limits: Default::default(),
             trusted_keys: None,
+            credential_providers: Default::default(),
             acceptance_policy: Arc::new(DefaultPolicy),
             source: Arc::new(Registries),
             downloads: Downloads::default(),
@@ -73,7 +76,7 @@ pub async fn registry_client(
     options: &Options,
     secrets: &mut Secrets,
 ) -> Result<Client, String> {
-    let registry = registry_options(spec, secrets)
+    let registry = registry_options(spec, &options.credential_providers, secrets)
         .await
         .map_err(|error| error.message)?;
     Client::new(registry, options.source_limits).map_err(|error| error.to_string())

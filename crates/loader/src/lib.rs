@@ -31,6 +31,7 @@ mod window;
 pub use acceptance_policy::{AcceptancePolicy, DefaultPolicy, TrustInput, Update};
 pub use candidate::RollbackSettings;
 pub use channel_input::{AutoUpdateTarget, ChannelInput, KnownRisk};
+pub use checks::ObjectValidator;
 pub use context::{LoadContext, Options, registry_client};
 pub use downloads::Downloads;
 pub use driver::Loader;

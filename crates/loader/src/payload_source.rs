@@ -4,8 +4,8 @@ use futures::{FutureExt, future::BoxFuture};
 use relsync_api::{Registry, SecretKeyRef};
 use relsync_model::Signer;
 use relsync_source::{
-    Client, Contents, Credentials, Digest, Image, Limits, Mirror, Policy, Reference,
-    RegistryOptions, VerifiedImage,
+    Client, ClientCertificate, Contents, CredentialProviders, Credentials, Digest, Image, Limits,
+    Mirror, Policy, Reference, RegistryOptions, VerifiedImage,
 };
 
 use crate::{LoadError, LoadErrorKind::Configuration, Secrets};
@@ -110,6 +110,7 @@ impl VerifiedPayload for Verified {
 /// The mirrors, credentials and CAs that `spec` names.
 pub(crate) async fn registry_options(
     spec: &Registry,
+    providers: &CredentialProviders,
     secrets: &mut Secrets,
 ) -> Result<RegistryOptions, LoadError> {
     let mirror = |mirror: &relsync_api::Mirror| Mirror {
@@ -119,6 +120,7 @@ pub(crate) async fn registry_options(
     let mut options = RegistryOptions {
         mirrors: spec.mirrors.iter().map(mirror).collect(),
         plain_http: spec.plain_http,
+        credential_providers: providers.clone(),
         ..RegistryOptions::default()
     };
     if let Some(secret) = &spec.pull_secret_ref {
@@ -132,6 +134,16 @@ pub(crate) async fn registry_options(
     }
     if let Some(secret) = &spec.ca_ref {
         options.ca_pem = Some(secrets.setting(secret, "ca.crt").await?);
+    }
+    if let Some(secret) = &spec.client_cert_ref {
+        let part = |key: &str| SecretKeyRef {
+            name: secret.name.clone(),
+            key: Some(key.into()),
+        };
+        options.client_certificate = Some(ClientCertificate {
+            chain_pem: secrets.setting(&part("tls.crt"), "").await?,
+            key_pem: secrets.setting(&part("tls.key"), "").await?,
+        });
     }
     Ok(options)
 }

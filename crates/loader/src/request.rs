@@ -42,6 +42,7 @@ impl Request {
             for_checks: ClusterReleaseSpec {
                 overrides: spec.overrides.clone(),
                 drift: spec.drift,
+                check_images: spec.check_images,
                 prune_limit: spec.prune_limit,
                 take_over: spec.take_over.clone(),
                 depends_on: spec.depends_on.clone(),

@@ -19,6 +19,7 @@ pub enum CheckName {
     DryRun,
     Ownership,
     PruneLimit,
+    Images,
     MaintenanceWindow,
     Channel,
     RolledBack,
@@ -32,7 +33,7 @@ pub enum CheckName {
 }
 
 impl CheckName {
-    const BUILT_IN: [Self; 13] = [
+    const BUILT_IN: [Self; 14] = [
         Self::Downgrade,
         Self::UpdatePath,
         Self::KubernetesVersion,
@@ -42,6 +43,7 @@ impl CheckName {
         Self::DryRun,
         Self::Ownership,
         Self::PruneLimit,
+        Self::Images,
         Self::MaintenanceWindow,
         Self::Channel,
         Self::RolledBack,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use semver::Version;
 
 use crate::{
-    Files, Limits, Payload, Problems, Settings,
+    Files, Limits, Payload, Pins, Problems, Release, Settings,
     layout::{self, Entry, IMAGE_REFERENCES, METADATA, RELEASE_FOLDER, Role},
     metadata::images_to_json,
     problems::printable,
@@ -20,6 +20,31 @@ pub struct Assembled {
     pub objects: usize,
     /// What was skipped, and what looks odd.
     pub warnings: Vec<String>,
+    /// The payload that the files hold.
+    pub payload: Payload,
+    /// The release under each profile.
+    pub releases: Vec<Release>,
+}
+
+impl Assembled {
+    /// Records digests in `image-references`, from where rendering puts them into the objects.
+    pub fn pin(&mut self, pins: Pins) {
+        self.payload.listed_images.pins.extend(pins);
+        self.list_images();
+    }
+
+    fn list_images(&mut self) {
+        let payload = &self.payload;
+        let text = images_to_json(
+            payload.version(),
+            &payload.listed_images,
+            payload.images().into_keys().collect(),
+        );
+        self.files.insert(
+            format!("{RELEASE_FOLDER}{IMAGE_REFERENCES}"),
+            text.into_bytes(),
+        );
+    }
 }
 
 /// Lays `files` out as the release `version`, once it is sure to load under each of its profiles.
@@ -50,28 +75,35 @@ pub fn assemble(files: Files, version: &Version, limits: &Limits) -> Result<Asse
         problems.general("there are no manifests: no .yaml, .yml or .json file holds an object");
         return Err(problems);
     }
-    let mut seen = BTreeSet::new();
-    for profile in payload.profiles().into_iter().map(Some).chain([None]) {
+    let (mut seen, mut releases) = (BTreeSet::new(), Vec::new());
+    for profile in payload.profile_choices() {
         let settings = Settings {
-            profile: profile.map(str::to_owned),
+            profile,
             image: Some(String::new()),
             ..Settings::default()
         };
-        let found = payload.render(&settings, &|_, _| None)?.warnings;
-        warnings.extend(found.into_iter().filter(|w| seen.insert(w.clone())));
+        let rendered = payload.render(&settings, &|_, _| None)?;
+        warnings.extend(
+            rendered
+                .warnings
+                .into_iter()
+                .filter(|w| seen.insert(w.clone())),
+        );
+        releases.push(rendered.release);
     }
 
     payload.metadata.version = version.clone();
-    let images = images_to_json(version, payload.listed_images.clone(), payload.images());
-    for (name, text) in [
-        (METADATA, payload.metadata.to_json()),
-        (IMAGE_REFERENCES, images),
-    ] {
-        image.insert(format!("{RELEASE_FOLDER}{name}"), text.into_bytes());
-    }
-    Ok(Assembled {
+    image.insert(
+        format!("{RELEASE_FOLDER}{METADATA}"),
+        payload.metadata.to_json().into_bytes(),
+    );
+    let mut assembled = Assembled {
         files: image,
         objects: payload.manifests.len(),
         warnings,
-    })
+        payload,
+        releases,
+    };
+    assembled.list_images();
+    Ok(assembled)
 }

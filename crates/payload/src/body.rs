@@ -25,6 +25,10 @@ impl<'a> Body<'a> {
         Self(fields.into_iter().map(unparsed).collect())
     }
 
+    pub fn keys(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
     pub fn field(&mut self, key: &str) -> Option<&mut Value> {
         let field = self.0.get_mut(key)?;
         if let Field::Text(text) = field {

@@ -6,7 +6,7 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    VersionRange,
+    ImageRules, VersionRange,
     manifest::{Inspector, check_name, check_namespace, split_api_version},
     text::LineError,
     version,
@@ -50,6 +50,9 @@ pub struct ReleaseConfig {
     /// Free-form facts, such as `url`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metadata: BTreeMap<String, String>,
+    /// Corrections to the images that are found in the manifests.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub images: ImageRules,
 }
 
 impl ReleaseConfig {
@@ -63,13 +66,13 @@ impl ReleaseConfig {
         Ok(config.unwrap_or_default())
     }
 
-    /// What is wrong with the gates.
+    /// What is wrong with the gates and images.
     pub(crate) fn faults(&self, inspector: &mut Inspector) -> Vec<String> {
         if self.gates.len() > MAX_GATES {
             return vec![format!("more than the limit of {MAX_GATES} gates")];
         }
         let mut taken = BTreeSet::from(CHECK_NAMES);
-        let mut faults = Vec::new();
+        let mut faults: Vec<_> = self.images.faults().collect();
         for gate in &self.gates {
             let checked = if taken.insert(&gate.name) {
                 gate.check(inspector)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    parse_version,
+    Pins, parse_version,
     text::LineError,
     version,
     yaml::{Node, Reader},
@@ -61,36 +61,48 @@ impl Metadata {
     }
 }
 
-/// The images that an `image-references` file lists, by their short names.
-pub(crate) fn parse_images(
-    text: &str,
-    reader: &mut Reader,
-) -> Result<BTreeMap<String, String>, LineError> {
-    let tag = |tag: &Node<'_>| {
+/// Marks an entry whose image replaces, in the manifests, the reference in this annotation.
+const PINS: &str = "relsync.dev/pins";
+
+/// The contents of `image-references`.
+#[derive(Clone, Default)]
+pub(crate) struct ListedImages {
+    /// By their short names.
+    pub by_name: BTreeMap<String, String>,
+    pub pins: Pins,
+}
+
+pub(crate) fn parse_images(text: &str, reader: &mut Reader) -> Result<ListedImages, LineError> {
+    let (mut listed, mut result) = (ListedImages::default(), Ok(()));
+    let mut add = |tag: &Node<'_>| {
         let (name, from) = (tag.get_str("name")?, tag.get("from")?);
         // Go matches field names in any case, and real payloads rely on it.
         let image = from.get_str("name").or(from.get_str("Name"))?;
-        Some((name.to_owned(), image.to_owned()))
+        listed.by_name.insert(name.to_owned(), image.to_owned());
+        let written = tag.get("annotations")?.get_str(PINS)?;
+        listed.pins.insert(written.to_owned(), image.to_owned())
     };
-    let mut images = Ok(BTreeMap::new());
     reader.read(text, |document| {
-        images = document.map(
-            |(_, stream)| match stream.get("spec").and_then(|s| s.get("tags")) {
-                Some(Node::List(tags)) => tags.iter().filter_map(tag).collect(),
-                _ => BTreeMap::new(),
-            },
-        );
+        result = document.map(|(_, stream)| {
+            if let Some(Node::List(tags)) = stream.get("spec").and_then(|spec| spec.get("tags")) {
+                tags.iter().for_each(|tag| drop(add(tag)));
+            }
+        });
     });
-    images
+    result.map(|()| listed)
 }
 
-/// An `image-references` file with the `named` images, and the rest of `images` under the last
+/// An `image-references` file with the `listed` images, and the rest of `images` under the last
 /// part of their repositories.
 pub(crate) fn images_to_json(
     version: &Version,
-    mut named: BTreeMap<String, String>,
+    listed: &ListedImages,
     mut images: BTreeSet<String>,
 ) -> String {
+    let mut named = listed.by_name.clone();
+    for image in named.values_mut() {
+        *image = listed.pins.get(image).unwrap_or(image).clone();
+    }
     for image in named.values() {
         images.remove(image);
     }
@@ -104,7 +116,13 @@ pub(crate) fn images_to_json(
         }
         named.insert(name, image);
     }
-    let tag = |(name, image)| json!({"name": name, "from": {"kind": "DockerImage", "name": image}});
+    let tag = |(name, image): (&String, &String)| {
+        let mut tag = json!({"name": name, "from": {"kind": "DockerImage", "name": image}});
+        if let Some((written, _)) = listed.pins.iter().find(|(_, pinned)| *pinned == image) {
+            tag["annotations"] = json!({PINS: written});
+        }
+        tag
+    };
     let stream = json!({
         "apiVersion": "image.openshift.io/v1",
         "kind": "ImageStream",

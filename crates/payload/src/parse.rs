@@ -8,7 +8,7 @@ use crate::{
     Files, Limits, Origin, Payload, Problems, ReleaseConfig, VERSION_PLACEHOLDER,
     layout::{self, Entry, Role},
     manifest::{HELM_HOOK, Inspector, Manifest},
-    metadata::{self, Metadata},
+    metadata::{self, ListedImages, Metadata},
     openshift, parse_version,
     problems::{MAX_PROBLEMS, printable},
     text::{LineError, decode},
@@ -60,7 +60,7 @@ struct Parser {
     unbuilt_version: Option<Version>,
     metadata: Option<Metadata>,
     config: Option<ReleaseConfig>,
-    listed_images: BTreeMap<String, String>,
+    listed_images: ListedImages,
     warnings: Vec<String>,
 }
 
@@ -78,7 +78,7 @@ impl Parser {
             unbuilt_version: None,
             metadata: None,
             config: None,
-            listed_images: BTreeMap::new(),
+            listed_images: ListedImages::default(),
             warnings: Vec::new(),
         }
     }
@@ -185,6 +185,7 @@ impl Parser {
         metadata.facts.extend(config.metadata.clone());
         Ok(Payload {
             openshift: has_templates || openshift::is_payload(&manifests),
+
             metadata,
             config,
             manifests,

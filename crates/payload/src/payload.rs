@@ -1,15 +1,11 @@
 //! A payload: its files read and checked, but not yet rendered for a cluster.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt};
 
 use semver::Version;
 
-use crate::{
-    Limits, ReleaseConfig, annotations, manifest::Manifest, metadata::Metadata, template, workload,
-};
+use crate::metadata::{ListedImages, Metadata};
+use crate::{Images, Limits, ReleaseConfig, annotations, images, manifest::Manifest};
 
 /// The manifests of a release, for every profile and capability.
 #[derive(Clone)]
@@ -18,7 +14,8 @@ pub struct Payload {
     pub(crate) config: ReleaseConfig,
     /// In the order of files and documents.
     pub(crate) manifests: Vec<Manifest>,
-    pub(crate) listed_images: BTreeMap<String, String>,
+    pub(crate) listed_images: ListedImages,
+
     pub(crate) openshift: bool,
     pub(crate) limits: Limits,
     pub(crate) warnings: Vec<String>,
@@ -42,13 +39,44 @@ impl Payload {
             .collect()
     }
 
-    /// The images of its workloads under any profile, and those in its `image-references`.
-    pub(crate) fn images(&self) -> BTreeSet<String> {
-        let kept = self.manifests.iter().filter(|m| !m.directives.delete);
-        let mut images = workload::images(kept.map(|m| (&m.id, &*m.body)));
-        images.retain(|image| !template::has_template_field(image));
-        images.extend(self.listed_images.values().cloned());
+    /// The single versions that may update to it.
+    pub fn previous(&self) -> &[Version] {
+        &self.metadata.previous
+    }
+
+    /// Its `release.yaml`.
+    pub fn config(&self) -> &ReleaseConfig {
+        &self.config
+    }
+
+    /// Every image that it needs under any profile, with its digest if it is pinned.
+    pub fn images(&self) -> Images {
+        let (mut images, listed) = (Images::new(), &self.listed_images);
+        let extra = self
+            .config
+            .images
+            .include
+            .iter()
+            .chain(listed.by_name.values());
+        let extra = extra.map(|image| (image.clone(), Vec::new()));
+        for (image, uses) in images::find(&self.manifests).into_iter().chain(extra) {
+            if !self.config.images.excludes(&image) {
+                let image = listed.pins.get(&image).cloned().unwrap_or(image);
+                images.entry(image).or_default().extend(uses);
+            }
+        }
         images
+    }
+
+    /// The images that the manifests name and `release.yaml` excludes.
+    pub fn excluded_images(&self) -> Vec<String> {
+        if self.config.images.exclude.is_empty() {
+            return Vec::new();
+        }
+        let found = images::find(&self.manifests).into_keys();
+        found
+            .filter(|image| self.config.images.excludes(image))
+            .collect()
     }
 
     /// Whether it is plainly one of OpenShift's, and so is rendered by OpenShift's rules.

@@ -32,6 +32,17 @@ impl Release {
         })
     }
 
+    /// The images that it needs, as the site's nodes pull them.
+    pub fn images(&self) -> BTreeSet<String> {
+        let rules = &self.info.config.images;
+        let mut images: BTreeSet<_> = rules.include.iter().cloned().collect();
+        for object in self.objects.iter().filter(|it| !it.directives.delete) {
+            images.extend(crate::image_fields::list(&object.id, &object.body));
+        }
+        images.retain(|image| !rules.excludes(image));
+        images
+    }
+
     /// A release with no objects: what is left to keep when one is torn down.
     pub fn empty() -> Self {
         let info = ReleaseInfo {

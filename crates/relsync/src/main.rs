@@ -6,6 +6,7 @@ mod commands;
 mod connect;
 mod input;
 mod limits;
+mod lint;
 mod output;
 mod registry;
 mod release_view;

@@ -7,10 +7,10 @@ use crate::http::Http;
 use crate::image::first_success;
 use crate::image_store::ImageStore;
 use crate::layout::Layout;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Platform};
 use crate::registry::{Access, Repository, Session};
 use crate::{
-    Contents, Image, Limits, Location, PackedImage, Policy, Reference, RegistryOptions,
+    Contents, Digest, Image, Limits, Location, PackedImage, Policy, Reference, RegistryOptions,
     VerifiedImage,
 };
 
@@ -65,6 +65,27 @@ impl Client {
         })
     }
 
+    /// The platforms that `image` runs on, such as `linux/arm64`.
+    pub async fn platforms(&self, image: &Image) -> Result<Vec<String>> {
+        let fields = &image.manifest.fields;
+        let mut platforms: Vec<Platform> = fields
+            .manifests
+            .iter()
+            .filter_map(|it| it.platform.clone())
+            .collect();
+        if let Some(config) = &fields.config {
+            let cap = self.http().limits.manifest();
+            let read =
+                image.try_stores(|store| store.small_blob(config, cap, "the image's config"));
+            platforms.extend(serde_json::from_slice(&read.await?).ok());
+        }
+        platforms.retain(|it| !it.architecture.is_empty());
+        Ok(platforms
+            .iter()
+            .map(|it| format!("{}/{}", it.os, it.architecture))
+            .collect())
+    }
+
     /// Streams the image's layers and keeps the payload's files.
     pub async fn fetch(&self, image: &VerifiedImage) -> Result<Contents> {
         crate::unpack::fetch(&image.image, self.http().limits).await
@@ -96,6 +117,21 @@ impl Client {
         Ok(target.with_digest(image.digest()))
     }
 
+    /// The tag that pushing `image` to `target` would move, and the digest that it has now.
+    pub async fn replaced_by(
+        &self,
+        image: &PackedImage,
+        target: &Location,
+    ) -> Result<Option<(String, Digest)>> {
+        let tag = target.tag().unwrap_or(&image.default_tag);
+        let there = self.store(target, Access::Push).tagged_bytes(tag).await;
+        let there = there.map_err(|error| error.context(format!("cannot push to {target}")))?;
+        let digest = there
+            .map(|bytes| Digest::of(&bytes))
+            .filter(|it| *it != image.digest());
+        Ok(digest.map(|digest| (tag.to_owned(), digest)))
+    }
+
     /// Every tag of `repository`, from a mirror if one has it.
     pub async fn tags(&self, repository: &Reference) -> Result<Vec<String>> {
         let stores = self.sources(&repository.into())?;
@@ -125,6 +161,7 @@ impl Client {
                 dir: path.dir.clone(),
                 repository: path.repository.clone(),
                 limits: self.http().limits,
+                members: Arc::default(),
             }),
         }
     }
@@ -155,7 +192,7 @@ async fn manifest_at(store: &ImageStore, location: &Location) -> Result<Manifest
         (None, tag, _) => {
             let tag = tag.unwrap_or("latest");
             let missing = || {
-                ErrorKind::Retrieve.because(format!(
+                ErrorKind::Retrieve.not_found(format!(
                     "the tag {tag} was not found; check the reference, or push the image"
                 ))
             };

@@ -10,6 +10,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    is_not_found: bool,
 }
 
 /// The class of an [`Error`].
@@ -41,6 +42,15 @@ impl ErrorKind {
         Error {
             kind: self,
             message: message.into(),
+            is_not_found: false,
+        }
+    }
+
+    /// The place answered, and has no such tag or repository.
+    pub(crate) fn not_found(self, message: impl Into<String>) -> Error {
+        Error {
+            is_not_found: true,
+            ..self.because(message)
         }
     }
 }
@@ -51,8 +61,16 @@ impl Error {
         self.kind
     }
 
+    /// Whether every place that was asked answered that the tag or repository does not exist.
+    pub fn is_not_found(&self) -> bool {
+        self.is_not_found
+    }
+
     pub(crate) fn context(self, context: impl Display) -> Self {
-        self.kind.because(format!("{context}: {}", self.message))
+        Self {
+            message: format!("{context}: {}", self.message),
+            ..self
+        }
     }
 
     /// One error for several places that were tried in turn. A bad answer is more specific
@@ -63,8 +81,11 @@ impl Error {
             .map(Error::kind)
             .find(|kind| *kind != ErrorKind::Retrieve);
         let messages: Vec<_> = errors.iter().map(|error| error.message.as_str()).collect();
-        kind.unwrap_or(ErrorKind::Retrieve)
-            .because(messages.join("; "))
+        Self {
+            kind: kind.unwrap_or(ErrorKind::Retrieve),
+            message: messages.join("; "),
+            is_not_found: errors.iter().all(Self::is_not_found),
+        }
     }
 }
 

@@ -155,7 +155,7 @@ impl ImageStore {
 }
 
 fn missing(what: &str, digest: Digest) -> crate::Error {
-    ErrorKind::Retrieve.because(format!(
+    ErrorKind::Retrieve.not_found(format!(
         "{what} {digest} was not found; check the reference, or push the image again"
     ))
 }

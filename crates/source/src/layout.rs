@@ -1,11 +1,17 @@
-//! The OCI image layout: a registry in a folder.
+//! The OCI image layout: a registry in a folder, or in a tar file of one.
+
+pub(crate) mod archive;
+
+pub use archive::write_archive;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+use tokio::sync::OnceCell;
 use tokio_util::io::ReaderStream;
 
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -25,11 +31,28 @@ pub(crate) struct Layout {
     /// If set, tags are kept in the index as `repository:tag`.
     pub repository: Option<String>,
     pub limits: Limits,
+    /// Where each file is, if `dir` is an archive.
+    pub members: Arc<OnceCell<archive::Members>>,
 }
 
 impl Layout {
-    fn blob_path(&self, digest: Digest) -> PathBuf {
-        self.dir.join("blobs/sha256").join(digest.hex())
+    /// The content of the layout's file `name`, if there is one.
+    async fn open(&self, name: &Path) -> Result<Option<ByteStream>> {
+        if !self.dir.is_file() {
+            return open(&self.dir.join(name), None).await;
+        }
+        let path = self.dir.clone();
+        let members = self
+            .members
+            .get_or_try_init(|| blocking(move || archive::members(&path)))
+            .await;
+        let members = members.map_err(|error| {
+            ErrorKind::Retrieve.because(format!("cannot read {}: {error}", self.dir.display()))
+        })?;
+        match members.get(name) {
+            Some(range) => open(&self.dir, Some(*range)).await,
+            None => Ok(None),
+        }
     }
 
     fn entry_name(&self, tag: &str) -> String {
@@ -41,7 +64,7 @@ impl Layout {
 
     async fn entries(&self) -> Result<Vec<Descriptor>> {
         let path = self.dir.join(INDEX);
-        let Some(content) = open(&path).await? else {
+        let Some(content) = self.open(Path::new(INDEX)).await? else {
             return Ok(Vec::new());
         };
         let bytes = collect(content, self.limits.manifest(), INDEX).await?;
@@ -110,12 +133,12 @@ impl Layout {
     }
 
     pub async fn blob(&self, digest: Digest) -> Result<Option<ByteStream>> {
-        open(&self.blob_path(digest)).await
+        self.open(&blob_path(digest)).await
     }
 
     /// The blob appears under its name only once it is whole, so an interrupted copy can resume.
     pub async fn put_blob(&self, digest: Digest, mut content: ByteStream) -> Result<()> {
-        let path = self.blob_path(digest);
+        let path = self.dir.join(blob_path(digest));
         let failed = |error| unwritable(&path, &error);
         let dir = self.dir.clone();
         let (file, partial) = blocking(move || create(&dir).and_then(|()| temporary(&dir)))
@@ -149,10 +172,15 @@ impl Layout {
 }
 
 pub(crate) fn is_layout(dir: &Path) -> bool {
-    dir.join(MARKER).is_file()
+    dir.join(MARKER).is_file() || archive::is_archive(dir)
 }
 
-async fn open(path: &Path) -> Result<Option<ByteStream>> {
+fn blob_path(digest: Digest) -> PathBuf {
+    Path::new("blobs/sha256").join(digest.hex())
+}
+
+/// The file at `path`, or the part of it with this offset and size.
+async fn open(path: &Path, range: Option<(u64, u64)>) -> Result<Option<ByteStream>> {
     let shown = path.display().to_string();
     let failed = move |error: io::Error| {
         ErrorKind::Retrieve.because(format!("cannot read {shown}: {error}"))
@@ -165,9 +193,13 @@ async fn open(path: &Path) -> Result<Option<ByteStream>> {
         }
         _ => {}
     }
-    let file = tokio::fs::File::open(path).await.map_err(&failed)?;
+    let mut file = tokio::fs::File::open(path).await.map_err(&failed)?;
+    let (offset, size) = range.unwrap_or((0, u64::MAX));
+    file.seek(io::SeekFrom::Start(offset))
+        .await
+        .map_err(&failed)?;
     Ok(Some(
-        ReaderStream::with_capacity(file, 256 << 10)
+        ReaderStream::with_capacity(file.take(size), 256 << 10)
             .map_err(failed)
             .boxed(),
     ))

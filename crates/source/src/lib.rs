@@ -34,6 +34,7 @@ pub use digest::Digest;
 pub use error::{Error, ErrorKind};
 pub use http::ClientCertificate;
 pub use image::{Image, VerifiedImage};
+pub use layout::write_archive;
 pub use limits::Limits;
 pub use location::{LayoutPath, Location};
 pub use pack::{PackedImage, pack};

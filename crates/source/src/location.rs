@@ -48,7 +48,7 @@ impl Location {
         })
     }
 
-    /// Whether `dir` is an OCI layout.
+    /// Whether `dir` is an OCI layout: a folder, or an uncompressed tar file of one.
     pub fn is_layout(dir: &Path) -> bool {
         crate::layout::is_layout(dir)
     }

@@ -46,8 +46,8 @@ pub(crate) struct Descriptor {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Platform {
-    architecture: String,
-    os: String,
+    pub architecture: String,
+    pub os: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     variant: Option<String>,
 }

@@ -8,8 +8,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use relsync_payload::{
-    Capabilities, Directives, Gate, GateObject, Object, Release, ReleaseConfig, ReleaseInfo,
-    VersionRange,
+    Capabilities, Directives, Gate, GateObject, ImageRules, Object, Release, ReleaseConfig,
+    ReleaseInfo, VersionRange,
 };
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -19,14 +19,17 @@ use crate::{blob, format::FIRST_FORMAT};
 pub(crate) fn pack(release: &Release) -> Vec<u8> {
     blob::pack(&StoredObjects {
         info: release.info.clone().into(),
+        images: release.info.config.images.clone(),
         objects: Cow::Borrowed(&release.objects),
     })
 }
 
 pub(crate) fn unpack(packed: &[u8]) -> Result<Release, String> {
     let stored: StoredObjects = blob::unpack(packed)?;
+    let mut info = ReleaseInfo::from(stored.info);
+    info.config.images = stored.images;
     Ok(Release {
-        info: stored.info.into(),
+        info,
         objects: stored.objects.into_owned(),
     })
 }
@@ -53,6 +56,9 @@ pub(crate) fn format_of(release: &Release) -> u32 {
 #[derive(Serialize, Deserialize)]
 struct StoredObjects<'a> {
     info: StoredInfo,
+    /// Only a preflight check reads these, so a format 1 reader may ignore them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    images: ImageRules,
     objects: Cow<'a, [Object]>,
 }
 
@@ -86,6 +92,9 @@ struct StoredConfig {
     previous: Vec<Version>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
+    /// Stored in [`StoredObjects`], since a format 1 reader would reject the key here.
+    #[serde(skip)]
+    images: ImageRules,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -128,7 +137,7 @@ macro_rules! stored_as {
 }
 
 stored_as!(ReleaseInfo, StoredInfo: version, previous, config, metadata, capabilities, default_namespace);
-stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata; each gates);
+stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata, images; each gates);
 stored_as!(Gate, StoredGate: name, object, condition, from, message);
 stored_as!(GateObject, StoredGateObject: api_version, kind, namespace, name);
 
@@ -148,6 +157,15 @@ mod tests {
         let release = unpack(&blob::pack(&format_1())).unwrap();
         assert_eq!(blob::unpack::<Value>(&pack(&release)).unwrap(), format_1());
         assert_eq!(format_of(&release), 1);
+    }
+
+    #[test]
+    fn image_rules_are_stored_outside_the_config() {
+        let mut release = unpack(&blob::pack(&format_1())).unwrap();
+        release.info.config.images.exclude.push("quay.io/a".into());
+        let stored: Value = blob::unpack(&pack(&release)).unwrap();
+        assert_eq!(stored["info"], format_1()["info"]);
+        assert_eq!(unpack(&pack(&release)).unwrap(), release);
     }
 
     #[test]

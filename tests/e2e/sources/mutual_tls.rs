@@ -73,3 +73,22 @@ fn a_self_signed_registry_is_read_with_its_certificate_as_the_ca_and_a_client_ce
     let error = other_name.arg(ca).args(identity).fails();
     assert!(error.contains("not valid for name"), "{error}");
 }
+
+#[test]
+fn the_operator_presents_the_client_certificate_of_a_tls_secret() {
+    let t = Fixture::new("mutual-tls");
+    let image = t.publish("1.0.0", &[("a.yaml", &config_map("a", "one"))]);
+    let tls = MutualTls::start(&t.registry);
+    let file = |name| std::fs::read_to_string(tls.dir.join(name)).unwrap();
+    let data = json!({"ca.crt": file("tls.crt"), "tls.crt": file("client.crt"), "tls.key": file("client.key")});
+    let metadata = json!({"namespace": t.operator_namespace, "name": "tls"});
+    t.cluster.apply(
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+    );
+    let registry = json!({"caRef": {"name": "tls"}, "clientCertRef": {"name": "tls"}});
+    t.release.request_with(
+        &image.replace(t.registry.host(), &tls.host),
+        json!({"registry": registry}),
+    );
+    t.release.wait_completed("1.0.0");
+}

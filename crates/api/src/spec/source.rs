@@ -83,6 +83,9 @@ pub struct Registry {
     /// A Secret with further CA certificates as PEM, by default under the key `ca.crt`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_ref: Option<SecretKeyRef>,
+    /// A Secret of type `kubernetes.io/tls`, for a registry that requires a client certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_cert_ref: Option<NameRef>,
     /// Places to try, in order, before the registry that the image names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mirrors: Vec<Mirror>,

@@ -4,8 +4,11 @@ mod definition;
 mod inspection;
 mod schema;
 mod shape;
+mod validator;
 
 pub(super) use definition::Definition;
+
+pub use validator::ObjectValidator;
 
 use std::collections::HashSet;
 

@@ -214,7 +214,12 @@ impl Job {
             .downloads
             .permit(image, version, &self.registry)
             .await;
-        let registry = registry_options(&self.registry, &mut context.secrets()).await?;
+        let registry = registry_options(
+            &self.registry,
+            &options.credential_providers,
+            &mut context.secrets(),
+        )
+        .await?;
         let resolved = options
             .source
             .resolve(image, registry, options.source_limits)

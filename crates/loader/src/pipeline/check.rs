@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use relsync_api::{Check, CheckResult, LoadStep};
+use relsync_api::{Check, CheckResult, LoadStep, Registry};
 use relsync_model::{Baseline, CheckName};
 
 use super::{Attempt, AttemptInput};
@@ -10,6 +10,7 @@ use crate::{
     LoadError, LoadErrorKind, Request, RollbackSettings,
     candidate::{Loaded, Origin},
     checks::{self, CheckInput, CheckReport, summarise},
+    registry_client,
 };
 
 /// The checks end this much before the attempt does, to say which of them ran out of time.
@@ -65,9 +66,21 @@ impl Attempt<'_> {
         } = self.input;
         let channel = request.channel_input(state.accepted().map(|it| &it.version));
         let risks = channel.and_then(|it| it.risks.get(&loaded.release.info.version));
+        let spec = request.spec_for(target);
+        let mut registry = None;
+        if spec.check_images {
+            // Nodes know nothing of the mirrors that the release itself is pulled from.
+            let direct = Registry {
+                mirrors: Vec::new(),
+                ..request.registry.clone()
+            };
+            registry =
+                Some(registry_client(&direct, &context.options, &mut context.secrets()).await);
+        }
         Box::pin(checks::run(CheckInput {
+            registry: registry.as_ref(),
             name: &context.name,
-            spec: &request.spec_for(target),
+            spec: &spec,
             risks: risks.map_or(&[], Vec::as_slice),
             management_cluster: &context.management_cluster,
             target: &context.target,

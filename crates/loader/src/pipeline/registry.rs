@@ -76,7 +76,12 @@ impl Attempt<'_> {
             target,
             ..
         } = self.input;
-        let registry = registry_options(&request.registry, self.secrets).await?;
+        let registry = registry_options(
+            &request.registry,
+            &context.options.credential_providers,
+            self.secrets,
+        )
+        .await?;
         let options = &context.options;
         let resolve = options
             .source

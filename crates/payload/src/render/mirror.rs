@@ -1,9 +1,15 @@
-//! Points workloads' images at mirrors.
+//! Pins images to their digests, and points them at mirrors.
 
-use crate::{ImageMirror, Problems, manifest::Manifest, workload};
+use crate::images::{self, qualify};
+use crate::{ImageMirror, Payload, Problems, manifest::Manifest};
 
-pub(super) fn apply(manifests: &mut [Manifest], mirrors: &[ImageMirror], problems: &mut Problems) {
-    if mirrors.is_empty() {
+pub(super) fn apply(
+    payload: &Payload,
+    manifests: &mut [Manifest],
+    mirrors: &[ImageMirror],
+    problems: &mut Problems,
+) {
+    if mirrors.is_empty() && payload.listed_images.pins.is_empty() {
         return;
     }
     for (position, ImageMirror { source, mirror }) in mirrors.iter().enumerate() {
@@ -16,16 +22,16 @@ pub(super) fn apply(manifests: &mut [Manifest], mirrors: &[ImageMirror], problem
             ));
         }
     }
-    let workloads = manifests.iter_mut();
-    for manifest in workloads.filter(|m| workload::pod_spec_path(&m.id).is_some()) {
-        manifest.edit(|id, body| {
-            workload::each_image(id, body, |image| {
-                if let Some(mirrored) = mirrored(image, mirrors) {
-                    *image = mirrored;
-                }
-            });
-        });
+    for manifest in manifests {
+        images::rewrite(manifest, |image| at_site(payload, image, mirrors));
     }
+}
+
+/// The reference by which the site pulls `image`, if it is another.
+pub(super) fn at_site(payload: &Payload, image: &str, mirrors: &[ImageMirror]) -> Option<String> {
+    let pinned = payload.listed_images.pins.get(image).cloned();
+    let new = mirrored(pinned.as_deref().unwrap_or(image), mirrors).or(pinned);
+    new.filter(|_| !payload.config.images.excludes(image))
 }
 
 /// The image under the mirror with the longest matching source.
@@ -44,19 +50,6 @@ fn mirrored(image: &str, mirrors: &[ImageMirror]) -> Option<String> {
     };
     let best = mirrors.iter().filter_map(candidate).min_by_key(|c| c.0);
     best.map(|(_, mirrored)| mirrored)
-}
-
-/// Spells out Docker Hub's short names, as container runtimes do.
-fn qualify(image: &str) -> String {
-    let path = match image.split_once('/') {
-        Some(("docker.io" | "index.docker.io" | "registry-1.docker.io", path)) => path,
-        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => {
-            return image.to_owned();
-        }
-        _ => image,
-    };
-    let library = if path.contains('/') { "" } else { "library/" };
-    format!("docker.io/{library}{path}")
 }
 
 #[cfg(test)]

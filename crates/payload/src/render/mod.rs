@@ -83,7 +83,7 @@ impl Payload {
         {
             address_components(&mut manifests, digest);
         }
-        mirror::apply(&mut manifests, &settings.image_mirrors, &mut problems);
+        mirror::apply(self, &mut manifests, &settings.image_mirrors, &mut problems);
         problems.finish()?;
 
         if let Some(folder) = manifests
@@ -116,10 +116,15 @@ impl Payload {
         let objects = (manifests.into_iter().zip(places).zip(waits))
             .map(|((manifest, place), waits)| hash_and_label(manifest, place, waits, settings))
             .collect();
+        let mut config = self.config.clone();
+        for image in &mut config.images.include {
+            *image = mirror::at_site(self, image, &settings.image_mirrors)
+                .unwrap_or_else(|| image.clone());
+        }
         let info = ReleaseInfo {
             version: self.metadata.version.clone(),
             previous: self.metadata.previous.clone(),
-            config: self.config.clone(),
+            config,
             metadata: self.metadata.facts.clone(),
             capabilities,
             default_namespace: default_namespace.to_owned(),
@@ -128,6 +133,17 @@ impl Payload {
             release: Release { info, objects },
             warnings: warnings.iter().map(|warning| printable(warning)).collect(),
         })
+    }
+}
+
+impl Payload {
+    /// The profiles that select different objects: those that the manifests name, then none.
+    pub fn profile_choices(&self) -> Vec<Option<String>> {
+        let named = self
+            .profiles()
+            .into_iter()
+            .map(|name| Some(name.to_owned()));
+        named.chain([None]).collect()
     }
 }
 

@@ -44,7 +44,7 @@ fn a_built_image_renders_as_its_folder_does() {
         release,
         try_render(&folder, &Settings::default()).unwrap().release
     );
-    assert_eq!(Vec::from_iter(image.images()), ["web:1.2.3"]);
+    assert_eq!(Vec::from_iter(image.images().into_keys()), ["web:1.2.3"]);
 
     let version = |text| parse_version(text).unwrap();
     let ReleaseInfo {

@@ -2,17 +2,19 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{bail, ensure};
-use relsync_payload::{assemble, parse_version};
-use relsync_source::{Location, Reference, pack};
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, TryStreamExt};
+use relsync_payload::{Payload, Pins, assemble, parse_version};
+use relsync_source::{Client, Location, Reference, pack};
 use semver::Version;
 
+use crate::lint::{self, Finding, LintArgs, Rule};
 use crate::{input, limits::LimitArgs, output, registry::RegistryArgs};
 
 /// Check a folder of manifests and make a release image of it
 ///
 /// Prints the image's reference by digest, and nothing else, on stdout. The same manifests and
-/// version always give the same digest.
+/// version always give the same digest. The findings of `relsync lint` are printed as warnings.
 #[derive(clap::Args)]
 #[command(
     group(clap::ArgGroup::new("target").required(true)),
@@ -32,6 +34,11 @@ pub struct Args {
     /// Write to an OCI layout in this folder
     #[arg(long, value_name = "DIR", group = "target")]
     out: Option<PathBuf>,
+    /// Look up each image's digest and pin the release to it, so that its signature covers them
+    #[arg(long)]
+    pin_images: bool,
+    #[command(flatten)]
+    lint: LintArgs,
     #[command(flatten)]
     limits: LimitArgs,
     #[command(flatten)]
@@ -50,10 +57,33 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.dir.display()
     );
     let files = input::folder::read(&args.dir, args.limits.source())?;
-    let release = assemble(files, &args.version, &args.limits.payload())?;
+    let mut release = assemble(files, &args.version, &args.limits.payload())?;
     input::warn(&release.warnings);
-    let image = pack(&release.files, &args.version.to_string())?;
     let client = args.registry.client(args.limits.source())?;
+    if args.pin_images {
+        release.pin(resolve_digests(&client, &release.payload).await?);
+    }
+    let image = pack(&release.files, &args.version.to_string())?;
+
+    let mut findings = lint::check(&release.payload, &release.releases);
+    // A tag such as `latest` is meant to move.
+    if let Some((tag, digest)) = client.replaced_by(&image, &target).await?
+        && parse_version(&tag.replace('_', "+")).is_ok()
+    {
+        let message = format!(
+            "{tag} is published already, with other content ({digest}); sites that run it keep that content, so use a new version"
+        );
+        findings.push(Finding::general(Rule::ReplacedVersion, message));
+    }
+    let findings = args.lint.select(findings);
+    let label = if args.lint.strict { "error" } else { "warning" };
+    findings
+        .iter()
+        .for_each(|finding| output::notice(format_args!("{label}: {finding}")));
+    ensure!(
+        findings.is_empty() || !args.lint.strict,
+        "nothing was written, because of --strict; fix the findings, or pass --skip RULE"
+    );
     let pushed = client.push(&image, target).await?;
     let plural = if release.objects == 1 { "" } else { "s" };
     output::notice(format_args!(
@@ -62,4 +92,23 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     ));
     output::line(pushed)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The digest of each image that is named by tag. The tag stays in the reference, for people.
+async fn resolve_digests(client: &Client, payload: &Payload) -> anyhow::Result<Pins> {
+    const CONCURRENT_LOOKUPS: usize = 8;
+    let unpinned = payload
+        .images()
+        .into_keys()
+        .filter(|image| !image.contains('@'));
+    let lookups = unpinned.map(async |image| {
+        let found = async { client.resolve(image.parse::<Reference>()?).await }.await;
+        let found = found.with_context(|| format!("cannot pin {image}; if it is no image, list it under images.exclude in release.yaml"))?;
+        let pinned = format!("{image}@{}", found.digest());
+        Ok((image, pinned))
+    });
+    futures::stream::iter(lookups)
+        .buffered(CONCURRENT_LOOKUPS)
+        .try_collect()
+        .await
 }

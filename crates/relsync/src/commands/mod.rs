@@ -5,8 +5,10 @@ mod completions;
 mod crds;
 mod graph;
 mod history;
+mod images;
 mod init;
 mod install;
+mod lint;
 mod mirror;
 mod operator;
 mod plan;
@@ -27,6 +29,8 @@ pub enum Command {
     History(history::Args),
     Rollback(rollback::Args),
     Build(build::Args),
+    Lint(lint::Args),
+    Images(images::Args),
     Install(install::Args),
     Render(render::Args),
     Graph(graph::Args),
@@ -48,6 +52,8 @@ impl Command {
             Self::Rollback(args) => rollback::run(args).await,
             Self::Completions(args) => completions::run(args).await,
             Self::Build(args) => build::run(args).await,
+            Self::Lint(args) => lint::run(args).await,
+            Self::Images(args) => images::run(args).await,
             Self::Install(args) => install::run(args).await,
             Self::Render(args) => render::run(args).await,
             Self::Graph(args) => graph::run(args).await,

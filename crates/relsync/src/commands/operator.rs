@@ -30,6 +30,8 @@ pub struct Args {
     /// Accept only releases signed by a key in this folder, whatever a ClusterRelease says
     #[arg(long, value_name = "DIR")]
     trusted_keys: Option<PathBuf>,
+    #[command(flatten)]
+    providers: crate::registry::ProviderArgs,
     /// Write to this cluster only for releases that set serviceAccountRef
     #[arg(long)]
     require_service_account: bool,
@@ -112,6 +114,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             source_limits: args.limits.source(),
             payload_limits: args.limits.payload(),
             trusted_keys: args.trusted_keys,
+            credential_providers: args.providers.load()?,
             acceptance_policy: openshift
                 .as_ref()
                 .map_or(Arc::new(relsync_loader::DefaultPolicy), |settings| {

@@ -61,6 +61,8 @@ pub struct OperatorArgs {
     #[arg(long, value_name = "DIR")]
     trusted_keys: Option<PathBuf>,
     #[command(flatten)]
+    providers: crate::registry::ProviderArgs,
+    #[command(flatten)]
     limits: LimitArgs,
 }
 
@@ -82,6 +84,7 @@ impl OperatorArgs {
                 source_limits: self.limits.source(),
                 payload_limits: self.limits.payload(),
                 trusted_keys: self.trusted_keys,
+                credential_providers: self.providers.load()?,
                 ..Options::default()
             }),
         };

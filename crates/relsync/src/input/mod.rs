@@ -20,14 +20,23 @@ use crate::{
     registry::{RegistryArgs, parse_mirror},
 };
 
-/// A payload, and the settings to render it with.
+/// A payload.
 #[derive(clap::Args)]
-pub struct SourceArgs {
-    /// A file, a folder, an OCI layout, an image reference, or - for stdin
-    source: String,
+pub struct PayloadArgs {
+    /// A file, a folder, an OCI layout or archive, an image reference, or - for stdin
+    pub source: String,
     /// The version of a plain folder or artifact; it replaces 0.0.1-snapshot
     #[arg(long, value_name = "V")]
     version: Option<String>,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+/// A payload, and the settings to render it with.
+#[derive(clap::Args)]
+pub struct SourceArgs {
+    #[command(flatten)]
+    pub payload: PayloadArgs,
     /// The namespace of namespaced objects that name none
     #[arg(long, value_name = "NAME", default_value = "default")]
     default_namespace: String,
@@ -40,15 +49,13 @@ pub struct SourceArgs {
     /// A YAML file with a list of patches, as in a ClusterRelease's spec.patches
     #[arg(long, value_name = "FILE")]
     patches: Option<PathBuf>,
-    /// Have workloads pull what is under SOURCE from MIRROR; may be repeated
+    /// Rewrite images to pull what is under SOURCE from MIRROR; may be repeated
     #[arg(long, value_name = "SOURCE=MIRROR", value_parser = parse_mirror)]
     image_mirror: Vec<Mirror>,
     #[command(flatten)]
-    limits: LimitArgs,
-    #[command(flatten)]
     openshift: OpenShiftArgs,
     #[command(flatten)]
-    registry: RegistryArgs,
+    pub registry: RegistryArgs,
 }
 
 #[derive(Default, PartialEq, clap::Args)]
@@ -68,26 +75,39 @@ struct OpenShiftArgs {
     release_image: Option<String>,
 }
 
-impl SourceArgs {
-    /// Reads and renders the payload, and prints its warnings. No signature is checked.
-    pub async fn release(self) -> anyhow::Result<Release> {
-        let (files, annotated) = self.files().await?;
-        let version = self.version.as_deref().or(annotated.as_deref());
-        let version = version.unwrap_or(VERSION_PLACEHOLDER);
+impl PayloadArgs {
+    /// Reads the payload. No signature is checked.
+    pub async fn read(&self, registry: &RegistryArgs) -> anyhow::Result<Payload> {
+        self.read_from(&self.source, self.version.as_deref(), registry)
+            .await
+    }
+
+    /// Reads another payload under the same limits.
+    pub async fn read_from(
+        &self,
+        source: &str,
+        version: Option<&str>,
+        registry: &RegistryArgs,
+    ) -> anyhow::Result<Payload> {
+        let (files, annotated) = self.files(source, registry).await?;
+        let version = version
+            .or(annotated.as_deref())
+            .unwrap_or(VERSION_PLACEHOLDER);
         let payload = Payload::parse(files, Some(version), &self.limits.payload())?;
         ensure!(
             !payload.kinds().is_empty(),
-            "{} has no manifests: no .yaml, .yml or .json file holds an object",
-            self.source
+            "{source} has no manifests: no .yaml, .yml or .json file holds an object"
         );
-        let rendered = payload.render(&self.settings(&payload)?, &|_, _| None)?;
-        warn(&rendered.warnings);
-        Ok(rendered.release)
+        Ok(payload)
     }
 
     /// The payload's files, and the version that its image is annotated with.
-    async fn files(&self) -> anyhow::Result<(Files, Option<String>)> {
-        let (source, path) = (&self.source, Path::new(&self.source));
+    async fn files(
+        &self,
+        source: &str,
+        registry: &RegistryArgs,
+    ) -> anyhow::Result<(Files, Option<String>)> {
+        let path = Path::new(source);
         if source == "-" || (path.exists() && !Location::is_layout(path)) {
             return Ok((folder::read(path, self.limits.source())?, None));
         }
@@ -98,33 +118,47 @@ impl SourceArgs {
             ),
             parsed => parsed?,
         };
-        let client = self.registry.client(self.limits.source())?;
+        let client = registry.client(self.limits.source())?;
         let image = VerifiedImage::trusted_as_given(client.resolve(location).await?);
         let contents = client.fetch(&image).await?;
         Ok((contents.files, contents.version_annotation))
     }
+}
 
-    fn settings(self, payload: &Payload) -> anyhow::Result<Settings> {
+impl SourceArgs {
+    /// Reads and renders the payload, and prints its warnings. No signature is checked.
+    pub async fn release(self) -> anyhow::Result<Release> {
+        let payload = self.payload.read(&self.registry).await?;
+        let rendered = payload.render(&self.settings(&payload)?, &|_, _| None)?;
+        warn(&rendered.warnings);
+        Ok(rendered.release)
+    }
+
+    pub fn settings(&self, payload: &Payload) -> anyhow::Result<Settings> {
         let is_openshift = payload.is_openshift() || self.openshift != OpenShiftArgs::default();
         let openshift = is_openshift.then(|| OpenShiftSettings {
-            feature_set: self.openshift.feature_set,
-            feature_gates: self.openshift.feature_gates.into_iter().collect(),
-            exclude: self.openshift.exclude,
+            feature_set: self.openshift.feature_set.clone(),
+            feature_gates: self.openshift.feature_gates.iter().cloned().collect(),
+            exclude: self.openshift.exclude.clone(),
         });
         let named = |names: Vec<String>| names.into_iter().filter(|n| !n.is_empty()).collect();
         Ok(Settings {
-            default_namespace: self.default_namespace,
-            profile: self.profile,
-            capabilities: self.capabilities.map(named),
+            default_namespace: self.default_namespace.clone(),
+            profile: self.profile.clone(),
+            capabilities: self.capabilities.clone().map(named),
             patches: self
                 .patches
                 .as_deref()
                 .map_or(Ok(Vec::new()), read_patches)?,
-            image_mirrors: (self.image_mirror.into_iter())
+            image_mirrors: (self.image_mirror.iter().cloned())
                 .map(|Mirror { source, mirror }| ImageMirror { source, mirror })
                 .collect(),
             openshift,
-            image: self.openshift.release_image.or(Some(self.source)),
+            image: self
+                .openshift
+                .release_image
+                .clone()
+                .or(Some(self.payload.source.clone())),
             ..Settings::default()
         })
     }

@@ -198,7 +198,7 @@ impl Repository {
                 .query_pairs_mut()
                 .extend_pairs(last.iter().map(|tag| ("last", tag)));
             let first = self.find(request).await?.ok_or_else(|| {
-                ErrorKind::Retrieve.because("the repository was not found; check its name")
+                ErrorKind::Retrieve.not_found("the repository was not found; check its name")
             })?;
             let (pages, known) = (self.pages(first, cap, what).await?, tags.len());
             for page in &pages {

@@ -173,11 +173,11 @@ fn describe(error: &ValidationError<'_>) -> Violation {
     let cause = match error.kind() {
         Kind::Required { property } => {
             path = super::shape::child(&path, property.as_str().unwrap_or_default());
-            "is missing, and would be required".to_owned()
+            "is missing, and the schema requires it".to_owned()
         }
         Kind::Type { .. } => error.masked_with("has a value that").to_string(),
-        Kind::UniqueItems => "has duplicates, and would be a set".to_owned(),
-        other => format!("would break the schema's {}", other.keyword()),
+        Kind::UniqueItems => "has duplicates, and the schema makes it a set".to_owned(),
+        other => format!("does not fit the schema's {}", other.keyword()),
     };
     Violation {
         path,

@@ -124,7 +124,7 @@ impl Effects {
         if items.iter().map(key_of).collect::<HashSet<_>>().len() < items.len() {
             self.violations.push(Violation {
                 path: path.to_owned(),
-                cause: "has entries with the same key, and would be a map".to_owned(),
+                cause: "has entries with the same key, and the schema makes it a map".to_owned(),
                 is_mistyped: false,
             });
         }

@@ -1,7 +1,7 @@
 //! Where each copy goes, and the spec that leads a cluster there.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use relsync_source::{Image, Location, Reference};
@@ -81,6 +81,37 @@ impl Destination {
             spec["imageMirrors"] = hosts.into_iter().map(rule).collect();
         }
         Some(json!({"spec": spec}))
+    }
+}
+
+/// The folder in which an archive is put together. It stays after a failure, so that a second run
+/// resumes.
+pub struct Staging {
+    pub dir: PathBuf,
+    archive: PathBuf,
+}
+
+impl Staging {
+    pub fn beside(archive: &Path) -> anyhow::Result<Self> {
+        let name = archive.file_name().filter(|_| !archive.is_dir());
+        let name = name.context("--archive takes a file's name; for a folder, use --out")?;
+        if archive.exists() && !Location::is_layout(archive) {
+            bail!(
+                "{} exists and is no archive of a release; name another file",
+                archive.display()
+            );
+        }
+        Ok(Self {
+            dir: archive.with_file_name(format!(".{}.partial", name.display())),
+            archive: archive.to_owned(),
+        })
+    }
+
+    pub fn finish(self) -> anyhow::Result<Location> {
+        relsync_source::write_archive(&self.dir, &self.archive)?;
+        std::fs::remove_dir_all(&self.dir)
+            .with_context(|| format!("cannot remove {}", self.dir.display()))?;
+        Ok(Location::layout(self.archive))
     }
 }
 

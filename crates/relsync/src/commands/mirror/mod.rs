@@ -2,8 +2,8 @@
 
 mod destination;
 mod progress;
+mod workloads;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -16,7 +16,7 @@ use crate::limits::LimitArgs;
 use crate::output::{self, Format};
 use crate::registry::RegistryArgs;
 use crate::trust::TrustArgs;
-use destination::Destination;
+use destination::{Destination, Staging};
 use progress::Bars;
 
 const CONCURRENT_IMAGES: usize = 4;
@@ -31,7 +31,7 @@ const CONCURRENT_IMAGES: usize = 4;
     after_help = "Example:\n  relsync mirror registry.example/platform:1.3.0 --out /media/usb/platform\n  relsync mirror /media/usb/platform --to registry.site.example/mirror"
 )]
 pub struct Args {
-    /// An image reference, or an OCI layout as DIR, DIR:TAG or DIR@DIGEST
+    /// An image reference, or an OCI layout or archive as DIR, DIR:TAG or DIR@DIGEST
     #[arg(value_name = "REF")]
     source: String,
     /// Copy to this registry, or to a path in it, and print the spec that uses the copy
@@ -40,6 +40,9 @@ pub struct Args {
     /// Copy to an OCI layout in this folder
     #[arg(long, value_name = "DIR", group = "destination")]
     out: Option<PathBuf>,
+    /// Copy to one file, a tar archive of an OCI layout, which every command reads
+    #[arg(long, value_name = "FILE", group = "destination")]
+    archive: Option<PathBuf>,
     /// Leave the workloads' images out
     #[arg(long)]
     payload_only: bool,
@@ -52,7 +55,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let destination = Destination::new(args.to.as_deref(), args.out.clone())?;
+    let staging = args.archive.as_deref().map(Staging::beside).transpose()?;
+    let dir = args
+        .out
+        .clone()
+        .or(staging.as_ref().map(|it| it.dir.clone()));
+    let destination = Destination::new(args.to.as_deref(), dir)?;
     let source: Location = args.source.parse()?;
     let client = args.registry.client(args.limits.source())?;
     let release = client.resolve(&source).await?;
@@ -63,11 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         VerifiedImage::trusted_as_given(release.clone())
     };
     let contents = client.fetch(&verified).await?;
-    let workloads = if args.payload_only {
-        BTreeSet::new()
-    } else {
-        workloads(&contents)?
-    };
+    let workloads = workloads::to_copy(&contents, &args.limits.payload(), args.payload_only)?;
     let target = destination.of_release(&release, &tag(&source, &release, &contents))?;
 
     let bars = Bars::new(workloads.len() + 1);
@@ -112,6 +116,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             "warning: the release has no signature attached; if it is in a signature store, pass --signature-store",
         );
     }
+    let copy = match staging {
+        Some(staging) => staging.finish()?.with_digest(release.digest()),
+        None => copy,
+    };
     match destination.spec(&release, &copy, &workloads) {
         Some(spec) => output::document(&spec, Format::Yaml)?,
         None => output::line(output::plain(&copy.to_string()))?,
@@ -154,36 +162,6 @@ async fn find_workload(
         Ok(image) => Ok(image),
         Err(error) => client.resolve(name).await.context(error),
     }
-}
-
-/// The images in `image-references`, an OpenShift ImageStream.
-fn workloads(contents: &Contents) -> anyhow::Result<BTreeSet<Reference>> {
-    const PATH: &str = "release-manifests/image-references";
-    let Some(bytes) = contents.files.get(PATH) else {
-        output::notice(format_args!(
-            "warning: the release has no {PATH}, so no workload's image is copied; relsync build writes one"
-        ));
-        return Ok(BTreeSet::new());
-    };
-    let stream: Value = match serde_json::from_slice(bytes) {
-        Ok(stream) => stream,
-        Err(_) => serde_saphyr::from_slice(bytes)
-            .with_context(|| format!("{PATH} is neither JSON nor YAML"))?,
-    };
-    anyhow::ensure!(
-        stream["kind"] == "ImageStream",
-        "{PATH} is not an ImageStream"
-    );
-    let image = |tag: &Value| {
-        // Go matches field names in any case, and real payloads rely on it.
-        let name = tag["from"]["name"]
-            .as_str()
-            .or(tag["from"]["Name"].as_str());
-        anyhow::Ok(name.context("it has no from.name")?.parse()?)
-    };
-    let tags = stream["spec"]["tags"].as_array().into_iter().flatten();
-    tags.map(|tag| image(tag).with_context(|| format!("{PATH}, tag {}", tag["name"])))
-        .collect()
 }
 
 /// The tag that the release was asked for by or first mirrored from, else its version.

@@ -1,0 +1,57 @@
+//! Validates a manifest with no cluster, by the same rules as stored objects.
+
+use serde_json::{Value, json};
+
+use super::{schema::Schema, shape};
+
+/// The key under which a manifest is validated. At the top, pruning would skip its metadata.
+const ROOT: &str = "manifest";
+
+/// Finds what an API server with strict field validation would deny, except by CEL rules.
+pub struct ObjectValidator {
+    structural: Value,
+    schema: Schema,
+}
+
+impl ObjectValidator {
+    /// `schema` is a CRD's `openAPIV3Schema`, and `metadata` the schema of `metadata`.
+    pub fn new(mut schema: Value, metadata: Value) -> Result<Self, String> {
+        if !schema.is_object()
+            || !(schema["properties"].is_object() || schema["properties"].is_null())
+        {
+            return Err("it has no schema of an object".into());
+        }
+        let text = json!({"type": "string"});
+        for (name, field) in [
+            ("apiVersion", text.clone()),
+            ("kind", text),
+            ("metadata", metadata),
+        ] {
+            schema["properties"][name] = field;
+        }
+        let structural = json!({"properties": {ROOT: schema}});
+        Ok(Self {
+            schema: Schema::compile(&structural)?,
+            structural,
+        })
+    }
+
+    /// One sentence for each field that is wrong. None quotes a value.
+    pub fn problems(&self, manifest: Value) -> Vec<String> {
+        let mut wrapped = json!({ROOT: manifest});
+        let effects = shape::conform(&mut wrapped, &Value::Null, &self.structural);
+        let unknown = effects
+            .lost
+            .into_iter()
+            .map(|path| format!("{path} is not a known field"));
+        let violations = self
+            .schema
+            .violations(&wrapped)
+            .into_iter()
+            .chain(effects.violations);
+        let problems = unknown.chain(violations.map(|it| format!("{} {}", it.path, it.cause)));
+        problems
+            .map(|text| text.replacen(&format!("{ROOT}."), "", 1))
+            .collect()
+    }
+}
