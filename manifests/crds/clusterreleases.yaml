@@ -335,6 +335,7 @@ spec:
                     default: 10
                     description: Releases with fewer objects than this are exempt from `percent`.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
                   percent:
@@ -1052,11 +1053,13 @@ spec:
                         done:
                           description: How many of its objects are applied and healthy.
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 0.0
                           type: integer
                         level:
                           description: Its run level.
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 0.0
                           type: integer
                         name:
@@ -1065,6 +1068,7 @@ spec:
                         total:
                           description: How many objects it has.
                           format: uint32
+                          maximum: 4294967295.0
                           minimum: 0.0
                           type: integer
                         waitingFor:
@@ -1107,11 +1111,13 @@ spec:
                   done:
                     description: How many objects are applied and healthy. It never falls during a rollout.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
                   total:
                     description: How many objects the release has.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
                 required:

@@ -2,5 +2,6 @@
 
 mod compatibility;
 mod offline;
+mod placement;
 mod recovery;
 mod restarts;

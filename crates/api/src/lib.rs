@@ -8,6 +8,8 @@ mod component;
 mod condition;
 mod spec;
 mod status;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use component::*;

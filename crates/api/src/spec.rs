@@ -210,6 +210,7 @@ pub struct PruneLimit {
     #[schemars(range(max = 100))]
     pub percent: u8,
     /// Releases with fewer objects than this are exempt from `percent`.
+    #[schemars(range(max = u32::MAX))]
     pub min_objects: u32,
 }
 

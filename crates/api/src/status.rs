@@ -156,8 +156,10 @@ impl CheckResult {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// How many objects are applied and healthy. It never falls during a rollout.
+    #[schemars(range(max = u32::MAX))]
     pub done: u32,
     /// How many objects the release has.
+    #[schemars(range(max = u32::MAX))]
     pub total: u32,
     /// The same for each component, in rollout order: the first 200.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -171,10 +173,13 @@ pub struct ComponentProgress {
     /// The component's name.
     pub name: String,
     /// Its run level.
+    #[schemars(range(max = u32::MAX))]
     pub level: u32,
     /// How many of its objects are applied and healthy.
+    #[schemars(range(max = u32::MAX))]
     pub done: u32,
     /// How many objects it has.
+    #[schemars(range(max = u32::MAX))]
     pub total: u32,
     /// What it waits for: the first 5.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// An instant in whole seconds, so that it equals itself after a trip through the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Time(Timestamp);
 
 impl Time {
@@ -31,6 +32,19 @@ impl Time {
 impl From<Timestamp> for Time {
     fn from(instant: Timestamp) -> Self {
         Self(Timestamp::from_second(instant.as_second()).unwrap_or(instant))
+    }
+}
+
+impl TryFrom<String> for Time {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.parse() {
+            Ok(timestamp) => Ok(Self(timestamp)),
+            // People write 9999-12-31 for "never", and a Timestamp ends a day earlier.
+            Err(_) if text.starts_with("9999-12-3") => Ok(Timestamp::MAX.into()),
+            Err(error) => Err(error.to_string()),
+        }
     }
 }
 

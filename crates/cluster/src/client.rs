@@ -1,20 +1,30 @@
 //! The connection to one API server, and the plain verbs on it.
 
 mod call;
+#[cfg(test)]
+mod connection_tests;
+mod discovery;
+pub(crate) mod informer;
+mod limits;
+pub(crate) mod list;
 mod outage;
-mod priority;
 
 pub use call::RequestCounts;
-pub(crate) use call::{Call, within_deadline, write_options};
-pub use priority::Priority;
+pub(crate) use call::{Call, write_options};
+pub use limits::Priority;
 
 use std::{sync::Arc, time::Duration};
 
 use http::Method;
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 
-use crate::{ApiError, Fence, Live, ObjectRef, discovery::Discovery, informer::Informers};
+use crate::{ApiError, Fence, Live, ObjectRef, connections::Connections};
+use discovery::Discovery;
+use informer::Informers;
 
 /// Short, so that a candidate that waits for a newer Kubernetes sees it at its next retry.
 const VERSION_TTL: Duration = Duration::from_secs(30);
@@ -22,20 +32,33 @@ const VERSION_TTL: Duration = Duration::from_secs(30);
 /// A handle on one cluster. Clones share connections, discovery and watches.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) shared: Arc<Shared>,
+    shared: Arc<Shared>,
     fence: Fence,
     user: Option<Arc<str>>,
-    is_queued: bool,
+    purpose: Purpose,
 }
 
-pub(crate) struct Shared {
+/// What a handle's calls are for. That decides their connections and which permits they need.
+#[derive(Clone)]
+enum Purpose {
+    General,
+    Records,
+    /// Holds the one permit that is reserved for this release.
+    Candidate(Arc<Semaphore>),
+    Watch,
+    Lease,
+}
+
+struct Shared {
     client: kube::Client,
     requests: RequestCounts,
-    priority: priority::Limits,
+    /// None if the client was made elsewhere.
+    connections: Option<Arc<Connections>>,
+    limits: limits::Limits,
     unanswered: watch::Sender<outage::Unanswered>,
     version: tokio::sync::Mutex<Option<(Instant, String)>>,
-    pub(crate) discovery: Discovery,
-    pub(crate) informers: Informers,
+    discovery: Discovery,
+    informers: Informers,
 }
 
 /// A change to an existing object, other than an apply.
@@ -50,17 +73,37 @@ pub enum Patch<'a> {
 impl Cluster {
     /// Connects as `config` says, counting calls in `requests`.
     pub fn new(config: kube::Config, requests: RequestCounts) -> Result<Self, ApiError> {
-        let client =
-            crate::kubeconfig::client(config).map_err(|error| ApiError::unreachable(&*error))?;
-        Ok(Self::from_client(client, requests))
+        let (client, connections) = open(config)?;
+        Ok(Self::build(client, Some(connections), requests, None))
     }
 
     /// Sends every call through `client`, which a test can build from any tower service.
     pub fn from_client(client: kube::Client, requests: RequestCounts) -> Self {
+        Self::build(client, None, requests, None)
+    }
+
+    /// Connects to another cluster. Its calls pass this handle's fence, are counted with this
+    /// handle's calls, and share the process-wide limits.
+    pub fn remote(&self, config: kube::Config) -> Result<Self, ApiError> {
+        let (client, connections) = open(config)?;
+        Ok(self.beside(client, Some(connections)))
+    }
+
+    fn beside(&self, client: kube::Client, connections: Option<Arc<Connections>>) -> Self {
+        Self::build(client, connections, self.requests(), Some(self)).fenced(self.fence.clone())
+    }
+
+    fn build(
+        client: kube::Client,
+        connections: Option<Arc<Connections>>,
+        requests: RequestCounts,
+        beside: Option<&Self>,
+    ) -> Self {
         let shared = Shared {
             client,
             requests,
-            priority: priority::Limits::default(),
+            connections,
+            limits: limits::Limits::beside(beside.map(|it| &it.shared.limits)),
             unanswered: watch::Sender::new(None),
             version: tokio::sync::Mutex::default(),
             discovery: Discovery::default(),
@@ -70,13 +113,42 @@ impl Cluster {
             shared: Arc::new(shared),
             fence: Fence::default(),
             user: None,
-            is_queued: false,
+            purpose: Purpose::General,
         }
     }
 
-    /// Connects to another cluster. Its calls are counted with this handle's, and pass its fence.
-    pub fn remote(&self, config: kube::Config) -> Result<Self, ApiError> {
-        Ok(Self::new(config, self.requests())?.fenced(self.fence.clone()))
+    /// A handle for a release's records and status. Its calls wait in a queue of their own, or a
+    /// thousand releases would all call at once.
+    pub fn queued(&self) -> Self {
+        self.with_purpose(Purpose::Records)
+    }
+
+    /// A handle for the checks of one release's candidates. Its calls have their own connections and
+    /// limits, so however many of them hang, no repair, rollout or renewal of the Lease waits.
+    pub fn for_candidates(&self) -> Self {
+        self.with_purpose(Purpose::Candidate(Arc::new(Semaphore::new(1))))
+    }
+
+    /// A handle for the Lease. Its calls wait for nothing, not even for each other.
+    pub fn for_lease(&self) -> Self {
+        self.with_purpose(Purpose::Lease)
+    }
+
+    /// A handle for the lists and watches that keep a cache up to date.
+    pub(crate) fn for_watch(&self) -> Self {
+        self.with_purpose(Purpose::Watch)
+    }
+
+    /// A handle for a look-up that others wait for, and that must therefore wait for no permit.
+    pub(crate) fn for_shared_lookup(&self) -> Self {
+        self.as_operator().with_purpose(Purpose::General)
+    }
+
+    fn with_purpose(&self, purpose: Purpose) -> Self {
+        Self {
+            purpose,
+            ..self.clone()
+        }
     }
 
     /// How many calls were made.
@@ -152,7 +224,7 @@ impl Cluster {
             .await
     }
 
-    /// Deletes the object that `meta` describes, and no later version or namesake of it.
+    /// Deletes the object that `meta` describes, and no later version of it or new object of the same name.
     pub async fn delete(&self, address: &ObjectRef, meta: &crate::Meta) -> Result<(), ApiError> {
         let options = json!({
             "propagationPolicy": "Background",
@@ -174,7 +246,7 @@ impl Cluster {
             return Ok(version.clone());
         }
         let info: Value = self
-            .as_operator()
+            .for_shared_lookup()
             .json(Call::new(Method::GET, "/version".into()))
             .await?;
         let version = info["gitVersion"].as_str().unwrap_or_default();
@@ -193,4 +265,8 @@ impl Cluster {
         })
         .await
     }
+}
+
+fn open(config: kube::Config) -> Result<(kube::Client, Arc<Connections>), ApiError> {
+    crate::kubeconfig::client(config).map_err(|error| ApiError::unreachable(&*error))
 }

@@ -25,6 +25,11 @@ impl Fence {
         }
     }
 
+    /// Allows no more writes.
+    pub fn close(&self) {
+        self.open_until(Instant::now());
+    }
+
     /// For how much longer writes are allowed, if at all.
     pub(crate) fn remaining(&self) -> Option<Duration> {
         match &self.0 {

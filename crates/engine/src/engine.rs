@@ -2,15 +2,19 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use relsync_api::{ClusterReleaseSpec, DeletionPolicy};
 use relsync_cluster::{Backoff, Cluster};
 use relsync_loader::{LoadContext, Secrets};
-use relsync_model::Reason;
+use relsync_model::{Reason, join_limited};
+use relsync_store::{Store, StoreError};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Blocked, ChannelOptions, Connector, Phase, Release, ReleaseInput, ReleaseState,
+    Blocked, ChannelOptions, Connector, Release, ReleaseInput, ReleaseState,
     channel::Risks,
+    placement::{self, PlacementError},
+    record::RecordKeeper,
     target::{Connection, TargetConfig, Targets},
     workers::Workers,
 };
@@ -19,6 +23,8 @@ const RETRY: Backoff = Backoff {
     initial: Duration::from_millis(500),
     max: Duration::from_secs(10),
 };
+/// So many calls in a row may go unanswered before status reports the store as unavailable.
+const QUIET_FAILURES: u32 = 3;
 
 /// What holds for all releases.
 #[derive(Clone, Default)]
@@ -69,58 +75,123 @@ impl Engine {
         state: &watch::Sender<Option<ReleaseState>>,
         stop: &CancellationToken,
     ) {
+        // Futures that run seldom are boxed, or every release would hold their size for life.
+        let open = Box::pin(self.open_record(release, state));
+        let Some(keeper) = stop.run_until_cancelled(open).await else {
+            return;
+        };
+        tokio::select! {
+            biased;
+            never = keeper.maintain(release.input.clone()) => match never {},
+            () = self.run_workers(release, &keeper, state, stop) => {}
+        }
+    }
+
+    /// Deals with the store of a release that was deleted while `input` was its last input. The store
+    /// is kept if objects were left in the cluster. Returns whether it is kept.
+    pub async fn retire(&self, name: &str, input: &ReleaseInput) -> Result<bool, StoreError> {
+        let store = self.store(name);
+        match input.spec.deletion_policy {
+            DeletionPolicy::Delete => store.erase().await.map(|()| false),
+            DeletionPolicy::Orphan => placement::orphan(&store, input.spec.target.is_none()).await,
+        }
+    }
+
+    fn store(&self, name: &str) -> Store {
+        Store::new(&self.management_cluster, &self.options.namespace, name)
+    }
+
+    async fn open_record(
+        &self,
+        release: &Release,
+        state: &watch::Sender<Option<ReleaseState>>,
+    ) -> RecordKeeper {
         let mut failures = 0;
-        // The workers restart when the target, the account or the kubeconfig changes.
-        while !stop.is_cancelled() {
-            let mut input = release.input.clone();
-            let config = target_config(&input.borrow());
-            let mut secrets = Secrets::new(&self.management_cluster, &self.options.namespace);
-            // Futures that run seldom are boxed, or every release would hold their size for life.
-            let connect = Box::pin(self.connect(&config, &mut secrets));
-            let Some(connection) = stop.run_until_cancelled(connect).await else {
-                return;
-            };
-            let retargeted = async {
-                tokio::select! {
-                    Ok(_) = input.wait_for(|input| target_config(input) != config) => {}
-                    () = secrets.changed() => {}
-                    () = stop.cancelled() => {}
+        loop {
+            failures += 1;
+            match RecordKeeper::open(&self.store(&release.name)).await {
+                Ok(keeper) => return keeper,
+                Err(StoreError::Api(_)) if failures <= QUIET_FAILURES => {
+                    RETRY.sleep(failures).await
                 }
-            };
-            match connection {
-                Ok(connection) => {
+                Err(error) => {
+                    let publish = publish_blocked(release, state, error.into());
+                    let _ = timeout(RETRY.after(failures), publish).await;
+                }
+            }
+        }
+    }
+
+    /// Starts the workers, and starts them again when the target, the account or the kubeconfig changes.
+    async fn run_workers(
+        &self,
+        release: &Release,
+        keeper: &RecordKeeper,
+        state: &watch::Sender<Option<ReleaseState>>,
+        stop: &CancellationToken,
+    ) {
+        let mut failures = 0;
+        while !stop.is_cancelled() {
+            let mut secrets = Secrets::new(&self.management_cluster, &self.options.namespace);
+            let mut inputs = release.input.clone();
+            let start = Box::pin(self.start(release, keeper, &mut secrets));
+            match stop.run_until_cancelled(start).await {
+                None => return,
+                Some(Ok((config, _connection, mut workers))) => {
                     failures = 0;
-                    let context = self.load_context(release, &connection.cluster);
-                    let interval = self.options.channels.interval;
-                    let mut workers = Workers::start(release, context, interval, &self.risks);
                     tokio::select! {
                         biased;
-                        () = retargeted => {}
-                        never = workers.feed(state) => match never {},
+                        () = stop.cancelled() => {}
+                        () = secrets.changed() => {}
+                        () = workers.feed(&config, keeper, state) => {}
                     }
                     Box::pin(workers.stop()).await;
                 }
-                Err(blocked) => {
+                Some(Err((input, blocked))) => {
                     failures += 1;
+                    state.send_replace(Some(ReleaseState::blocked(input.clone(), blocked)));
                     tokio::select! {
                         biased;
-                        _ = timeout(RETRY.after(failures), retargeted) => {}
-                        never = publish_blocked(release, state, blocked) => match never {},
+                        () = stop.cancelled() => {}
+                        () = secrets.changed() => {}
+                        true = async { inputs.wait_for(|it| !it.asks_same_as(&input)).await.is_ok() } => {}
+                        () = RETRY.sleep(failures) => {}
                     }
                 }
             }
         }
     }
 
+    /// Starts the workers for the current input, or says why that input allows none.
+    async fn start(
+        &self,
+        release: &Release,
+        keeper: &RecordKeeper,
+        secrets: &mut Secrets,
+    ) -> Result<(TargetConfig, Connection, Workers), (ReleaseInput, Blocked)> {
+        let input = release.input.borrow().clone();
+        let connect = async {
+            let config = TargetConfig::of(&*usable_spec(keeper, &input)?);
+            let connection = self.connect(release, &config, keeper, secrets).await?;
+            Ok((config, connection))
+        };
+        let (config, connection) = connect.await.map_err(|blocked| (input.clone(), blocked))?;
+        // Connecting takes time, in which the spec may have been suspended or edited.
+        let input = release.input.borrow().clone();
+        let spec = usable_spec(keeper, &input).map_err(|blocked| (input.clone(), blocked))?;
+        let context = self.load_context(release, &connection.cluster);
+        let interval = self.options.channels.interval;
+        let workers = Workers::start(release, (input, &spec), context, interval, &self.risks);
+        Ok((config, connection, workers))
+    }
+
     async fn connect(
         &self,
-        config: &Result<TargetConfig, String>,
+        release: &Release,
+        config: &TargetConfig,
+        keeper: &RecordKeeper,
         secrets: &mut Secrets,
     ) -> Result<Connection, Blocked> {
-        let config = config.as_ref().map_err(|cause| {
-            let message = format!("the spec cannot be read: {cause}");
-            Blocked::new(Reason::InvalidSpec, message)
-        })?;
         if self.options.require_service_account && config.uses_own_credentials() {
             return Err(Blocked::new(
                 Reason::ServiceAccountRequired,
@@ -128,7 +199,17 @@ impl Engine {
             ));
         }
         let connection = self.targets.connect(config, secrets).await;
-        connection.map_err(|error| Blocked::new(Reason::TargetUnavailable, error))
+        let connection = connection.map_err(|it| Blocked::new(Reason::TargetUnavailable, it))?;
+        match placement::settle(release, &self.store(&release.name), keeper, &connection).await {
+            Ok(()) => Ok(connection),
+            Err(PlacementError::Store(error)) => Err(error.into()),
+            Err(error @ PlacementError::Target(_)) => {
+                Err(Blocked::new(Reason::TargetUnavailable, error))
+            }
+            Err(error @ PlacementError::OtherCluster { .. }) => {
+                Err(Blocked::new(Reason::TargetChanged, error))
+            }
+        }
     }
 
     fn load_context(&self, release: &Release, target: &Cluster) -> LoadContext {
@@ -142,9 +223,15 @@ impl Engine {
     }
 }
 
-fn target_config(input: &ReleaseInput) -> Result<TargetConfig, String> {
-    let spec = input.spec.as_deref().map_err(Clone::clone)?;
-    Ok(TargetConfig::of(spec))
+fn usable_spec(
+    keeper: &RecordKeeper,
+    input: &ReleaseInput,
+) -> Result<Arc<ClusterReleaseSpec>, Blocked> {
+    keeper.usable_spec(input).ok_or_else(|| {
+        let causes = join_limited(&input.unreadable, 5);
+        let message = format!("the spec cannot be read, and no earlier value is known, so nothing is repaired: {causes}");
+        Blocked::new(Reason::InvalidSpec, message)
+    })
 }
 
 /// Answers every input with `blocked`.
@@ -156,11 +243,7 @@ async fn publish_blocked(
     let mut inputs = release.input.clone();
     loop {
         let input = inputs.borrow_and_update().clone();
-        state.send_replace(Some(ReleaseState {
-            input,
-            phase: Phase::Blocked(blocked.clone()),
-            torn_down: false,
-        }));
+        state.send_replace(Some(ReleaseState::blocked(input, blocked.clone())));
         if inputs.changed().await.is_err() {
             return std::future::pending().await;
         }

@@ -1,11 +1,14 @@
 //! Runs one release, with no ClusterRelease behind it.
 //!
 //! [`Engine::run`] takes a watch channel of [`ReleaseInput`] and publishes a [`ReleaseState`]. It
-//! connects to the release's cluster (`target`), starts the loader, the applier and the channel task
-//! (`workers`), and gives each its part of the spec (`worker_inputs`).
+//! connects to the release's cluster (`target`), makes sure that the store describes that cluster
+//! (`placement`), starts the loader, the applier and the channel task (`workers`), and gives each its
+//! part of the spec (`worker_inputs`). `record` keeps the engine's own record in the store.
 
 mod channel;
 mod engine;
+mod placement;
+mod record;
 mod release;
 mod restart;
 mod state;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
 use relsync_applier::ApplyEvent;
 use relsync_loader::LoadEvent;
+use relsync_model::UnreadableField;
 use relsync_payload::OpenShiftSettings;
 use tokio::sync::watch;
 
@@ -20,10 +21,12 @@ pub struct Release {
 }
 
 /// What is asked of a release.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ReleaseInput {
-    /// Its spec, or why that cannot be decoded.
-    pub spec: Result<Arc<ClusterReleaseSpec>, String>,
+    /// Its spec, with the default in place of each unreadable field.
+    pub spec: Arc<ClusterReleaseSpec>,
+    /// The fields of the spec that cannot be decoded. While there is one, no candidate is loaded.
+    pub unreadable: Vec<UnreadableField>,
     /// Render settings that a spec has no fields for.
     pub rendering: Option<OpenShiftSettings>,
     /// Whether it is being deleted.
@@ -37,6 +40,7 @@ impl ReleaseInput {
     pub fn asks_same_as(&self, other: &Self) -> bool {
         self.is_deleted == other.is_deleted
             && self.rendering == other.rendering
+            && self.unreadable == other.unreadable
             && self.spec == other.spec
     }
 }
@@ -51,6 +55,8 @@ pub enum Event {
     Load(LoadEvent),
     /// The applier did something.
     Apply(ApplyEvent),
+    /// It continues the history and inventory of a deleted release, whose objects still exist.
+    Resumed,
     /// The worker of this name panicked and is restarted.
     Restarted(&'static str),
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use relsync_api::ClusterReleaseSpec;
 use relsync_applier::ApplyState;
 use relsync_loader::LoadState;
 use relsync_model::Reason;
+use relsync_store::StoreError;
 
 use crate::{ChannelState, ReleaseInput};
 
@@ -17,6 +19,16 @@ pub struct ReleaseState {
     pub phase: Phase,
     /// Whether a teardown has deleted every object.
     pub torn_down: bool,
+}
+
+impl ReleaseState {
+    pub(crate) fn blocked(input: ReleaseInput, blocked: Blocked) -> Self {
+        Self {
+            input,
+            phase: Phase::Blocked(blocked),
+            torn_down: false,
+        }
+    }
 }
 
 /// What a release's workers are doing.
@@ -32,6 +44,10 @@ pub enum Phase {
 
 /// What the workers say of themselves.
 pub struct WorkerStates {
+    /// The spec that they run under, with the last good value of each unreadable field.
+    pub spec: Arc<ClusterReleaseSpec>,
+    /// Whether the accepted release was taken over from a deleted release of the same name.
+    pub is_resumed: bool,
     /// The loader's state.
     pub load: LoadState,
     /// The applier's state.
@@ -54,6 +70,15 @@ impl Blocked {
         Self {
             reason,
             message: message.to_string(),
+        }
+    }
+}
+
+impl From<StoreError> for Blocked {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::NewerFormat { .. } => Self::new(Reason::StoreFormatTooNew, error),
+            _ => Self::new(Reason::StoreUnavailable, error),
         }
     }
 }

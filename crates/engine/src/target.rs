@@ -8,8 +8,10 @@ use std::{
 use kube::config::Kubeconfig;
 use parking_lot::Mutex;
 use relsync_api::{ClusterReleaseSpec, NameRef, Target};
-use relsync_cluster::{ApiError, Cluster};
+use relsync_cluster::{ApiError, ApiResource, Cluster};
 use relsync_loader::Secrets;
+use relsync_model::ClusterId;
+use tokio::sync::OnceCell;
 
 /// Opens connections to remote clusters. A test can hand out [`Cluster::from_client`] handles.
 pub trait Connector: Send + Sync {
@@ -32,6 +34,9 @@ pub enum TargetError {
     /// The Secret of this name holds an unusable kubeconfig.
     #[error("the kubeconfig in Secret {0} {1}")]
     Kubeconfig(String, KubeconfigError),
+    /// The cluster does not answer, or does not accept the credentials.
+    #[error("the target cluster cannot be used: {0}")]
+    Api(#[from] ApiError),
 }
 
 /// What is wrong with a kubeconfig.
@@ -75,14 +80,28 @@ pub(crate) struct Targets {
     management_cluster: Cluster,
     namespace: Arc<str>,
     connector: Arc<dyn Connector>,
-    by_kubeconfig: Mutex<HashMap<Vec<u8>, Weak<Cluster>>>,
+    by_kubeconfig: Mutex<HashMap<Vec<u8>, Weak<Remote>>>,
+    management_uid: OnceCell<Option<String>>,
+}
+
+struct Remote {
+    cluster: Cluster,
+    /// The host and port of its API server.
+    address: String,
 }
 
 /// One release's handle on its cluster.
 pub(crate) struct Connection {
     pub cluster: Cluster,
+    pub id: ClusterId,
     /// Keeps a remote cluster in [`Targets`].
-    _remote: Option<Arc<Cluster>>,
+    remote: Option<Arc<Remote>>,
+}
+
+impl Connection {
+    pub fn is_by_kubeconfig(&self) -> bool {
+        self.remote.is_some()
+    }
 }
 
 impl Targets {
@@ -96,6 +115,7 @@ impl Targets {
             namespace: namespace.clone(),
             connector,
             by_kubeconfig: Mutex::default(),
+            management_uid: OnceCell::new(),
         }
     }
 
@@ -114,28 +134,64 @@ impl Targets {
             }
             None => None,
         };
-        let cluster = remote.as_deref().unwrap_or(&self.management_cluster);
+        let (cluster, id) = match &remote {
+            Some(remote) => (&remote.cluster, self.identify(remote).await?),
+            None => (&self.management_cluster, ClusterId::Management),
+        };
         let cluster = match &config.account {
             Some(account) => cluster.as_service_account(&self.namespace, &account.name),
             None => cluster.clone(),
         };
         Ok(Connection {
             cluster,
-            _remote: remote,
+            id,
+            remote,
         })
     }
 
-    async fn remote(&self, kubeconfig: Vec<u8>) -> Result<Arc<Cluster>, KubeconfigError> {
+    /// A kubeconfig may also lead to the management cluster itself.
+    async fn identify(&self, remote: &Remote) -> Result<ClusterId, ApiError> {
+        let Some(uid) = kube_system_uid(&remote.cluster).await? else {
+            return Ok(ClusterId::Address(remote.address.clone()));
+        };
+        let own = self
+            .management_uid
+            .get_or_try_init(|| kube_system_uid(&self.management_cluster));
+        Ok(match own.await?.as_ref() == Some(&uid) {
+            true => ClusterId::Management,
+            false => ClusterId::Uid(uid),
+        })
+    }
+
+    async fn remote(&self, kubeconfig: Vec<u8>) -> Result<Arc<Remote>, KubeconfigError> {
         let config = inline_config(&kubeconfig).await?;
         let mut known = self.by_kubeconfig.lock();
-        known.retain(|_, cluster| cluster.strong_count() > 0);
-        if let Some(cluster) = known.get(&kubeconfig).and_then(Weak::upgrade) {
-            return Ok(cluster);
+        known.retain(|_, remote| remote.strong_count() > 0);
+        if let Some(remote) = known.get(&kubeconfig).and_then(Weak::upgrade) {
+            return Ok(remote);
         }
-        let cluster = self.connector.connect(config);
-        let cluster = Arc::new(cluster.map_err(|_| KubeconfigError::Credentials)?);
-        known.insert(kubeconfig, Arc::downgrade(&cluster));
-        Ok(cluster)
+        let url = &config.cluster_url;
+        let address = format!(
+            "{}:{}",
+            url.host().unwrap_or_default(),
+            url.port_u16().unwrap_or(443)
+        );
+        let cluster = self
+            .connector
+            .connect(config)
+            .map_err(|_| KubeconfigError::Credentials)?;
+        let remote = Arc::new(Remote { cluster, address });
+        known.insert(kubeconfig, Arc::downgrade(&remote));
+        Ok(remote)
+    }
+}
+
+/// Kubernetes has no cluster ID, but this Namespace cannot be deleted. None if it may not be read.
+async fn kube_system_uid(cluster: &Cluster) -> Result<Option<String>, ApiError> {
+    let address = ApiResource::new("v1", "Namespace", "namespaces", false).at("", "kube-system");
+    match cluster.get(&address).await {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        read => Ok(read?.map(|live| live.meta.uid.to_string())),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What each worker is asked, as a pure function of the spec and the other workers' states.
 
+use relsync_api::ClusterReleaseSpec;
 use relsync_applier::ApplyState;
 use relsync_loader::{LoadState, Request};
 use relsync_model::ApplyPolicy;
@@ -18,26 +19,31 @@ pub(crate) struct WorkerInputs {
 
 impl WorkerInputs {
     pub fn new(
+        spec: &ClusterReleaseSpec,
         input: &ReleaseInput,
         load: Option<&LoadState>,
         apply: Option<&ApplyState>,
         channel: Option<&ChannelState>,
     ) -> Self {
-        let spec = input.spec.clone().unwrap_or_default();
         let overdue = apply
             .filter(|apply| apply.overdue)
             .and_then(|apply| apply.revision);
-        let channel_query = ChannelQuery::new(&spec, accepted_version(input, load));
+        let channel_query = ChannelQuery::new(spec, accepted_version(input, load));
         let history = apply.map_or(&input.reported.history, |apply| &apply.history);
         let channel_input = channel_query.as_ref().map(|query| {
-            let reach = channel::auto_update_reach(&spec, apply);
-            channel::channel_input(&spec, reach, history, query, channel)
+            let reach = channel::auto_update_reach(spec, apply);
+            channel::channel_input(spec, reach, history, query, channel)
         });
-        Self {
-            request: Request::new(&spec, overdue)
+        let request = match input.unreadable.is_empty() {
+            true => Request::new(spec, overdue)
                 .with_channel(channel_input)
                 .rendered_with(input.rendering.clone()),
-            policy: ApplyPolicy::new(&spec, input.is_deleted),
+            // A candidate would be rendered and checked with settings that nobody asked for.
+            false => Request::paused(),
+        };
+        Self {
+            request,
+            policy: ApplyPolicy::new(spec, input.is_deleted),
             channel_query,
         }
     }

@@ -1,9 +1,9 @@
 //! The loader, the applier and the channel task of one release. They share only watch channels.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use relsync_api::ClusterReleaseStatus;
+use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
 use relsync_applier::{Applier, ApplyState};
 use relsync_loader::{LoadContext, LoadState, Loader, Request, StatusHint};
 use relsync_model::ApplyPolicy;
@@ -14,7 +14,9 @@ use tracing::Instrument;
 use crate::{
     Event, Observer, Phase, Release, ReleaseInput, ReleaseState, WorkerStates,
     channel::{Channel, ChannelQuery, ChannelState, Risks},
+    record::RecordKeeper,
     restarting,
+    target::TargetConfig,
     worker_inputs::{WorkerInputs, accepted_version},
 };
 
@@ -43,15 +45,14 @@ pub(crate) struct Workers {
 impl Workers {
     pub fn start(
         release: &Release,
+        (input, spec): (ReleaseInput, &ClusterReleaseSpec),
         context: LoadContext,
         channel_interval: Duration,
         risks: &Arc<Risks>,
     ) -> Self {
-        let input = release.input.borrow().clone();
-        let remembered = (input.spec.as_ref().ok())
-            .and_then(|spec| ChannelQuery::new(spec, accepted_version(&input, None)))
+        let remembered = ChannelQuery::new(spec, accepted_version(&input, None))
             .map(|query| Arc::new(ChannelState::remembered(query, &input.reported)));
-        let first = WorkerInputs::new(&input, None, None, remembered.as_deref());
+        let first = WorkerInputs::new(spec, &input, None, None, remembered.as_deref());
         let requests = watch::Sender::new(Arc::new(first.request));
         let policy = watch::Sender::new(Arc::new(first.policy));
         let channel_queries = watch::Sender::new(first.channel_query);
@@ -60,7 +61,10 @@ impl Workers {
 
         let observer = release.observer.clone();
         let loader = Loader {
-            context: context.clone(),
+            context: LoadContext {
+                target: context.target.for_candidates(),
+                ..context.clone()
+            },
             requests: requests.subscribe(),
             hints: hints.subscribe(),
             accepted: watch::Sender::new(None),
@@ -110,9 +114,15 @@ impl Workers {
     }
 
     /// Passes each change of the input on to the worker that it concerns, and publishes their answers.
-    pub async fn feed(&mut self, state: &watch::Sender<Option<ReleaseState>>) -> Infallible {
-        loop {
-            state.send_replace(Some(self.exchange()));
+    /// Returns when the spec calls for another target than `config`, or is not usable at all.
+    pub async fn feed(
+        &mut self,
+        config: &TargetConfig,
+        keeper: &RecordKeeper,
+        state: &watch::Sender<Option<ReleaseState>>,
+    ) {
+        while let Some(next) = self.exchange(config, keeper) {
+            state.send_replace(Some(next));
             tokio::select! {
                 biased;
                 Ok(()) = self.input.changed() => {}
@@ -124,18 +134,30 @@ impl Workers {
         }
     }
 
-    fn exchange(&mut self) -> ReleaseState {
+    fn exchange(&mut self, config: &TargetConfig, keeper: &RecordKeeper) -> Option<ReleaseState> {
         let input = self.input.borrow_and_update().clone();
+        let spec = keeper
+            .usable_spec(&input)
+            .filter(|it| TargetConfig::of(it) == *config)?;
         let load = self.load_state.borrow_and_update().clone();
         let apply = self.apply_state.borrow_and_update().clone();
         let channel = self.channel_state.borrow_and_update().clone();
-        let asked = WorkerInputs::new(&input, load.as_ref(), apply.as_ref(), channel.as_deref());
+        let asked = WorkerInputs::new(
+            &spec,
+            &input,
+            load.as_ref(),
+            apply.as_ref(),
+            channel.as_deref(),
+        );
 
         let torn_down = apply.as_ref().is_some_and(|apply| apply.torn_down);
         let phase = match load.zip(apply) {
             Some((load, apply)) if asked.are_answered_by(&load, &apply) => {
                 let source = asked.channel_query.as_ref().map(|query| &query.source);
                 Phase::Running(Arc::new(WorkerStates {
+                    spec,
+                    is_resumed: apply.revision.is_some()
+                        && apply.revision == keeper.resumed_revision(),
                     load,
                     apply,
                     channel: channel.filter(|state| Some(&state.query.source) == source),
@@ -143,18 +165,16 @@ impl Workers {
             }
             _ => Phase::Pending,
         };
-        if input.spec.is_ok() {
-            send_if_new(&self.requests, asked.request);
-            send_if_new(&self.policy, asked.policy);
-            self.ask_channel(asked.channel_query);
-        }
+        send_if_new(&self.requests, asked.request);
+        send_if_new(&self.policy, asked.policy);
+        self.ask_channel(asked.channel_query);
         self.hints.send_replace(StatusHint::from(&*input.reported));
         self.reported.send_replace(input.reported.clone());
-        ReleaseState {
+        Some(ReleaseState {
             input,
             phase,
             torn_down,
-        }
+        })
     }
 
     fn ask_channel(&mut self, query: Option<ChannelQuery>) {

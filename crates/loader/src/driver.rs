@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use futures::future::select_all;
 use relsync_api::{Candidate, HistoryEntry, LoadStep};
 use relsync_cluster::{Backoff, clock};
-use relsync_store::{AcceptedRelease, StoreError};
+use relsync_store::{AcceptedRelease, StoreError, corrupt_as_missing};
 use tokio::{sync::watch, time::timeout};
 
 use self::refresh::Refresh;
@@ -16,7 +16,7 @@ use crate::{
     Accepted, LoadContext, LoadError, LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust,
     StatusHint,
     checks::{CheckReport, RecheckTrigger},
-    loader_store::{LoaderStore, corrupt_as_missing},
+    loader_store::LoaderStore,
     machine::{self, Commit, NextAction, Phase, Wake},
     pipeline::{Cache, StoredReleases},
     trust::Trust,

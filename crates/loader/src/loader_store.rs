@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use relsync_api::HistoryEntry;
 use relsync_model::{Baseline, LoaderRecord};
-use relsync_store::{AcceptedRelease, NewRelease, PayloadInput, Record, Store, StoreError};
+use relsync_store::{
+    AcceptedRelease, NewRelease, PayloadInput, Record, Store, StoreError, corrupt_as_missing,
+};
 
 use crate::{
     StatusHint,
@@ -132,18 +134,5 @@ impl LoaderStore {
         }
         self.state = state;
         Ok(())
-    }
-}
-
-/// A damaged part of the store counts as missing. It is logged, and replaced by the next write.
-pub(crate) fn corrupt_as_missing<T>(
-    read: Result<Option<T>, StoreError>,
-) -> Result<Option<T>, StoreError> {
-    match read {
-        Err(error @ StoreError::Corrupt { .. }) => {
-            tracing::warn!(%error, "cannot use the store as it is");
-            Ok(None)
-        }
-        other => other,
     }
 }

@@ -39,6 +39,12 @@ pub enum Reason {
     ServiceAccountRequired,
     /// The cluster in `spec.target` cannot be reached.
     TargetUnavailable,
+    /// The spec leads to another cluster than the one that the release is installed on.
+    TargetChanged,
+    /// The store cannot be read or written.
+    StoreUnavailable,
+    /// A newer relsync wrote a record that this one would misread.
+    StoreFormatTooNew,
     /// A component reports `Upgradeable=False`.
     ComponentNotUpgradeable,
     /// An override that leaves an object unmanaged blocks updates.

@@ -61,11 +61,16 @@ impl Controller {
                 self.senders.retain(|name, _| self.listed.contains(name));
                 self.supervisors
                     .retain(|_, supervisor| !supervisor.is_finished());
-                self.leader.metrics.set_ready();
+                self.leader.metrics.readiness.connected();
                 self.last_error = None;
             }
             WatchEvent::Changed(live) => self.update(&live),
-            WatchEvent::Deleted(live) => drop(self.senders.remove(&live.meta.name)),
+            WatchEvent::Deleted(live) => {
+                // The last spec says what becomes of the store.
+                if let Some(sender) = self.senders.remove(&live.meta.name) {
+                    sender.send_replace(Snapshot::of(&live, &*self.leader.frontend));
+                }
+            }
             WatchEvent::Failed(error) => {
                 if self.last_error.replace(error.to_string()) != self.last_error {
                     let hint = (error.code() == Some(404))

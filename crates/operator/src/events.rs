@@ -3,13 +3,15 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::StreamExt;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1 as meta};
 use parking_lot::Mutex;
-use relsync_api::Time;
-use relsync_cluster::{ApiResource, Cluster};
+use relsync_cluster::{ApiResource, Cluster, ObjectRef};
 use relsync_model::truncate;
 use relsync_payload::ContentHash;
 use serde_json::json;
 use tokio::{sync::mpsc, time::Instant};
+
+use crate::api_time;
 
 /// The API server keeps the Events of cluster-scoped objects here and nowhere else.
 const NAMESPACE: &str = "default";
@@ -31,12 +33,11 @@ struct Event {
     severity: Severity,
     reason: String,
     message: String,
-    at: jiff::Timestamp,
+    at: api_time::Timestamp,
 }
 
 struct Subject {
-    resource: ApiResource,
-    name: Arc<str>,
+    address: ObjectRef,
     uid: Arc<str>,
 }
 
@@ -68,8 +69,7 @@ impl Events {
 
     pub fn recorder(&self, name: &Arc<str>, uid: &Arc<str>) -> Recorder {
         let subject = Arc::new(Subject {
-            resource: self.resource.clone(),
-            name: name.clone(),
+            address: self.resource.at("", name),
             uid: uid.clone(),
         });
         Recorder {
@@ -81,7 +81,7 @@ impl Events {
 }
 
 impl Recorder {
-    /// Queues an Event, unless it is a repeat. Returns whether it was news.
+    /// Queues an Event, unless it is a repeat. Returns whether it is new.
     pub fn record(&self, severity: Severity, reason: &str, message: &str) -> bool {
         let mut recent = self.recent.lock();
         recent.retain(|_, at| at.elapsed() < QUIET);
@@ -90,7 +90,7 @@ impl Recorder {
             return false;
         }
         recent.insert(key, Instant::now());
-        let (subject, at) = (self.subject.clone(), relsync_cluster::clock::timestamp());
+        let (subject, at) = (self.subject.clone(), api_time::now());
         // A full queue loses the Event, and never holds up a worker.
         let _ = self.queue.try_send(Event {
             subject,
@@ -103,30 +103,64 @@ impl Recorder {
     }
 }
 
+/// Records one warning about any object, at once.
+pub(crate) async fn warn(
+    cluster: &Cluster,
+    address: ObjectRef,
+    uid: &Arc<str>,
+    reason: &str,
+    message: &str,
+) {
+    let event = Event {
+        subject: Arc::new(Subject {
+            address,
+            uid: uid.clone(),
+        }),
+        severity: Severity::Warning,
+        reason: reason.into(),
+        message: message.into(),
+        at: api_time::now(),
+    };
+    send(cluster, event).await;
+}
+
 async fn send(cluster: &Cluster, event: Event) {
-    let Event {
-        subject,
-        severity,
-        reason,
-        message,
-        at,
-    } = event;
-    let name = format!("{}.{:x}", subject.name, at.as_nanosecond());
-    let body = json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"name": name},
-        "involvedObject": {"apiVersion": subject.resource.api_version(), "kind": subject.resource.kind(), "name": subject.name, "uid": subject.uid},
-        "type": if severity == Severity::Warning { "Warning" } else { "Normal" },
-        "reason": reason,
-        "message": message,
-        "source": {"component": "relsync"},
-        "firstTimestamp": Time::from(at),
-        "lastTimestamp": Time::from(at),
-        "count": 1,
-    });
-    let address = ApiResource::new("v1", "Event", "events", true).at(NAMESPACE, &name);
-    if let Err(error) = cluster.create(&address, &body).await {
-        tracing::debug!(%error, reason, "cannot record an Event");
+    let (Subject { address, uid }, at) = (&*event.subject, event.at);
+    let name = format!("{}.{:x}", address.name, at.as_nanosecond());
+    let namespace = Some(&*address.namespace).filter(|it| !it.is_empty());
+    let type_ = if event.severity == Severity::Warning {
+        "Warning"
+    } else {
+        "Normal"
+    };
+    let body = core::Event {
+        metadata: meta::ObjectMeta {
+            name: Some(name.clone()),
+            ..Default::default()
+        },
+        involved_object: core::ObjectReference {
+            api_version: Some(address.resource.api_version().into()),
+            kind: Some(address.resource.kind().into()),
+            namespace: namespace.map(Into::into),
+            name: Some(address.name.to_string()),
+            uid: Some(uid.to_string()),
+            ..Default::default()
+        },
+        type_: Some(type_.into()),
+        reason: Some(event.reason),
+        message: Some(event.message),
+        source: Some(core::EventSource {
+            component: Some("relsync".into()),
+            host: None,
+        }),
+        first_timestamp: Some(meta::Time(at)),
+        last_timestamp: Some(meta::Time(at)),
+        count: Some(1),
+        ..Default::default()
+    };
+    let events = ApiResource::new("v1", "Event", "events", true);
+    let address = events.at(namespace.unwrap_or(NAMESPACE), &name);
+    if let Err(error) = cluster.create(&address, &json!(body)).await {
+        tracing::debug!(%error, reason = body.reason, "cannot record an Event");
     }
 }

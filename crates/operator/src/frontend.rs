@@ -3,6 +3,7 @@
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
 use relsync_cluster::{ApiResource, Detail, Live, Query};
 use relsync_engine::ReleaseInput;
+use relsync_model::{UnreadableField, decode_spec, decode_status, join_limited};
 use relsync_payload::OpenShiftSettings;
 use serde_json::{Value, json};
 
@@ -46,7 +47,9 @@ pub(crate) trait Frontend: std::fmt::Debug + Send + Sync {
 
 /// An object in the engine's terms.
 pub(crate) struct Decoded {
-    pub spec: Result<ClusterReleaseSpec, String>,
+    pub spec: ClusterReleaseSpec,
+    /// The fields of the spec that cannot be decoded.
+    pub unreadable: Vec<UnreadableField>,
     pub status: ClusterReleaseStatus,
     /// The status as it stands, if `status` does not capture all of it.
     pub raw_status: Option<Value>,
@@ -68,10 +71,21 @@ impl Frontend for ClusterReleases {
     }
 
     fn read(&self, live: &Live) -> Decoded {
+        let (spec, unreadable) = decode_spec(live.field("spec"));
+        let (status, lost) = decode_status(live.field("status"));
+        if !lost.is_empty() {
+            let (release, causes) = (&*live.meta.name, join_limited(&lost, 5));
+            tracing::warn!(
+                release,
+                causes,
+                "part of the status cannot be read, and will be replaced"
+            );
+        }
         Decoded {
-            spec: serde_json::from_value(live.field("spec")).map_err(|error| error.to_string()),
-            status: serde_json::from_value(live.field("status")).unwrap_or_default(),
-            raw_status: None,
+            spec,
+            unreadable,
+            status,
+            raw_status: (!lost.is_empty()).then(|| live.field("status")),
             rendering: None,
         }
     }

@@ -4,6 +4,7 @@
 //! `release` runs one and writes its status, which `status` derives. `frontend` is the resource
 //! that users see: ClusterRelease, or the ClusterVersion of [`openshift`].
 
+mod api_time;
 mod controller;
 mod events;
 mod frontend;
@@ -14,6 +15,8 @@ mod release;
 mod server;
 mod snapshot;
 mod status;
+
+pub use lease::{LeaseTimings, LeaseTimingsError};
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -29,6 +32,8 @@ pub struct Options {
     pub listen: SocketAddr,
     /// This replica's name in the Lease; none to run without an election.
     pub identity: Option<String>,
+    /// The timings of the election.
+    pub lease_timings: LeaseTimings,
     /// A label selector for the ClusterReleases to manage; all of them if none.
     pub shard_selector: Option<String>,
     /// What holds for every release. Its namespace also holds the Lease.
@@ -87,7 +92,12 @@ async fn operate(
     let _server = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, metrics.clone())));
 
     let options = Arc::new(options);
-    let mut election = Election::new(&cluster, &options, metrics.clone());
+    let mut election = Election::new(
+        &cluster,
+        frontend.resource().kind(),
+        &options,
+        metrics.clone(),
+    );
     while let Some(fence) = stop.run_until_cancelled(election.acquire()).await {
         let management_cluster = cluster.fenced(fence);
         let leader = LeaderContext {
@@ -102,7 +112,7 @@ async fn operate(
         metrics.set_leading(true);
         tokio::select! {
             () = controller::manage(Arc::new(leader), stop.clone()) => {}
-            () = election.renew_loop() => tracing::warn!("lost the lease; standing by"),
+            () = election.lost() => tracing::warn!("lost the lease; standing by"),
         }
         metrics.set_leading(false);
     }

@@ -1,5 +1,6 @@
 //! Prometheus metrics. Per-release series are worked out at each scrape, so none goes stale.
 
+mod readiness;
 mod release;
 
 pub(crate) use release::seconds;
@@ -38,7 +39,7 @@ pub(crate) struct Metrics {
     current: Arc<Current>,
     step_durations: Family<Labels, Histogram>,
     restarts: Family<Labels, Counter>,
-    ready: AtomicBool,
+    pub readiness: readiness::Readiness,
 }
 
 struct Current {
@@ -79,7 +80,7 @@ impl Metrics {
             current,
             step_durations,
             restarts,
-            ready: AtomicBool::new(false),
+            readiness: Default::default(),
         })
     }
 
@@ -88,14 +89,6 @@ impl Metrics {
         // Writing to a String cannot fail.
         let _ = text::encode(&mut body, &self.registry);
         body
-    }
-
-    pub fn set_ready(&self) {
-        self.ready.store(true, Relaxed);
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.ready.load(Relaxed)
     }
 
     /// Only the leader exports the series of releases.

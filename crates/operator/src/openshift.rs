@@ -120,8 +120,10 @@ impl Frontend for ClusterVersion {
     fn read(&self, live: &Live) -> Decoded {
         let raw_status = live.field("status");
         let status = status::read(&raw_status);
+        let (spec, unreadable) = spec::read(&live.field("spec"), &status, &self.settings);
         Decoded {
-            spec: spec::read(&live.field("spec"), &status, &self.settings),
+            spec,
+            unreadable,
             status,
             raw_status: Some(raw_status),
             rendering: Some(self.settings.rendering.clone()),
@@ -135,7 +137,8 @@ impl Frontend for ClusterVersion {
         raw_status: Option<&Value>,
     ) -> Option<Value> {
         let before = raw_status.unwrap_or(&Value::Null);
-        let after = status::write(status, current.spec.as_deref().ok(), before);
+        let spec = current.unreadable.is_empty().then_some(&*current.spec);
+        let after = status::write(status, spec, before);
         (after != *before).then_some(after)
     }
 

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_cluster::Backoff;
 use relsync_engine::{Event, Release, restarting};
-use relsync_store::Store;
+use relsync_store::StoreError;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -33,14 +33,13 @@ pub(crate) async fn supervise(
         name, uid, input, ..
     } = snapshots.borrow().clone();
     leader.metrics.add_release(&name);
-    let (inputs, event_sink) = (
-        watch::Sender::new(input),
-        EventSink::new(&leader, &name, &uid),
-    );
+    let inputs = watch::Sender::new(input);
+    let event_sink = Arc::new(EventSink::new(&leader, &name, &uid));
+    let observer = event_sink.clone();
     let release = Release {
         name: name.clone(),
         input: inputs.subscribe(),
-        observer: Arc::new(move |event| event_sink.record(event)),
+        observer: Arc::new(move |event| observer.record(event)),
     };
     let ended = stop.child_token();
     let forward = async {
@@ -60,37 +59,29 @@ pub(crate) async fn supervise(
     let claim_and_run = async {
         let claim = Box::pin(claim::acquire(&leader, snapshots.clone()));
         if ended.run_until_cancelled(claim).await.is_some() {
-            restarting(run, || (release.observer)(Event::Restarted("supervisor"))).await;
+            restarting(run, || event_sink.record(Event::Restarted("supervisor"))).await;
         }
     };
     tokio::join!(biased; ended.run_until_cancelled(forward), claim_and_run);
 
     leader.metrics.remove_release(&name);
     if !stop.is_cancelled() && !leader.frontend.store_outlives_object() {
-        stop.run_until_cancelled(Box::pin(finalize(&leader, &name, &uid)))
+        let last = snapshots.borrow().clone();
+        stop.run_until_cancelled(Box::pin(finalize(&leader, last, &event_sink)))
             .await;
     }
 }
 
-/// Erases the store of a release that was deleted, or withdraws the claim on one that changed shard.
-async fn finalize(leader: &LeaderContext, name: &str, uid: &str) {
-    let address = leader.frontend.resource().at("", name);
-    let attempt = async || match leader
-        .management_cluster
-        .get(&address)
-        .await?
-        .filter(|live| *live.meta.uid == *uid)
-    {
-        Some(moved) => Ok(claim::release(leader, &Snapshot::of(&moved, &*leader.frontend)).await?),
-        None => {
-            Store::new(
-                &leader.management_cluster,
-                &leader.options.engine.namespace,
-                name,
-            )
-            .erase()
-            .await
+/// Retires a release that was deleted, or withdraws the claim on one that changed shard.
+async fn finalize(leader: &LeaderContext, last: Snapshot, event_sink: &EventSink) {
+    let attempt = async || -> Result<(), StoreError> {
+        let live = leader.management_cluster.get(&last.address()).await?;
+        if let Some(moved) = live.filter(|live| live.meta.uid == last.uid) {
+            claim::release(leader, &Snapshot::of(&moved, &*leader.frontend)).await?;
+        } else if leader.engine.retire(&last.name, &last.input).await? {
+            event_sink.store_kept();
         }
+        Ok(())
     };
     for failures in 1..=10 {
         match attempt().await {

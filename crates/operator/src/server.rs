@@ -36,12 +36,11 @@ fn respond(path: &str, metrics: &Metrics) -> Response<Full<Bytes>> {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let (status, content_type, body) = match path {
         "/metrics" => (StatusCode::OK, OPEN_METRICS, metrics.encode()),
-        "/readyz" if !metrics.is_ready() => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            TEXT,
-            "the API server has not answered yet\n".into(),
-        ),
-        "/healthz" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/readyz" => match metrics.readiness.get() {
+            Ok(()) => (StatusCode::OK, TEXT, "ok\n".into()),
+            Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, cause + "\n"),
+        },
+        "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
         _ => (
             StatusCode::NOT_FOUND,
             TEXT,

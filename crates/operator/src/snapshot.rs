@@ -40,7 +40,8 @@ impl Snapshot {
             finalizers: meta.finalizers.clone(),
             claim: meta.annotations.get(CLAIM_ANNOTATION).cloned(),
             input: ReleaseInput {
-                spec: decoded.spec.map(Arc::new),
+                spec: Arc::new(decoded.spec),
+                unreadable: decoded.unreadable,
                 rendering: decoded.rendering,
                 is_deleted: meta.deletion_timestamp.is_some(),
                 reported: Arc::new(decoded.status),
@@ -58,11 +59,14 @@ impl Snapshot {
     }
 
     pub fn deletes_objects(&self) -> bool {
-        self.input
-            .spec
-            .as_ref()
-            .map_or(self.has_finalizer(), |spec| {
-                spec.deletion_policy == DeletionPolicy::Delete
-            })
+        match self
+            .input
+            .unreadable
+            .iter()
+            .any(|it| it.name == "deletionPolicy")
+        {
+            true => self.has_finalizer(),
+            false => self.input.spec.deletion_policy == DeletionPolicy::Delete,
+        }
     }
 }

@@ -15,7 +15,8 @@ use relsync_api::{
 use relsync_applier::ApplyState;
 use relsync_engine::{Blocked, ChannelState};
 use relsync_loader::{LoadState, Pending};
-use relsync_model::truncate;
+use relsync_model::{UnreadableField, join_limited, truncate};
+use relsync_store::STORE_LABEL;
 
 use draft::ConditionDraft;
 
@@ -23,6 +24,10 @@ use draft::ConditionDraft;
 pub(crate) struct StatusInput<'a> {
     pub generation: i64,
     pub spec: &'a ClusterReleaseSpec,
+    /// The fields of the spec that cannot be decoded.
+    pub unreadable: &'a [UnreadableField],
+    /// What to say if the accepted release was taken over from a deleted ClusterRelease.
+    pub resumed: Option<String>,
     pub tearing_down: bool,
     /// The status in the cluster. While the store is lost, it alone knows the accepted release.
     pub observed_status: &'a ClusterReleaseStatus,
@@ -30,6 +35,28 @@ pub(crate) struct StatusInput<'a> {
     pub apply: &'a ApplyState,
     /// What is known of the spec's channel.
     pub channel: Option<&'a ChannelState>,
+}
+
+impl StatusInput<'_> {
+    /// What is wrong with the spec, if a field cannot be decoded.
+    fn invalid_spec(&self) -> Option<String> {
+        let causes = join_limited(self.unreadable, 5);
+        (!self.unreadable.is_empty()).then(|| format!(
+            "the spec cannot be read: {causes}. Until that is fixed, no candidate is loaded, and repairs go on under the last good settings."
+        ))
+    }
+}
+
+/// The command that removes the store of the release `name`.
+pub(crate) fn erase_command(namespace: &str, name: &str) -> String {
+    format!("kubectl delete secrets -n {namespace} -l {STORE_LABEL}={name}")
+}
+
+pub(crate) fn how_to_start_afresh(namespace: &str, name: &str) -> String {
+    let command = erase_command(namespace, name);
+    format!(
+        "This ClusterRelease continues the history of a deleted one, whose objects still exist. To start afresh, delete it, run `{command}` and create it again."
+    )
 }
 
 /// The status that `input` calls for. `previous` supplies transition times and its progress.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use relsync_api::{ClusterRelease, DesiredUpdate};
 use relsync_cluster::{
     ApiError, ApiResource, Cluster, Detail, Live, ObjectRef, Patch, Query, WatchEvent,
 };
+use relsync_model::{decode_spec, decode_status, join_limited};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -36,12 +37,23 @@ impl Releases {
         let mut objects = Vec::new();
         let listed = self.0.list(&all(), |live| objects.push(live)).await;
         listed.map_err(explain)?;
-        objects.iter().map(decode).collect()
+        objects.iter().map(decode_and_warn).collect()
     }
 
+    /// The release, for a command that acts on its spec.
     pub async fn get(&self, name: &str) -> anyhow::Result<ClusterRelease> {
+        let live = self.read(name).await?;
+        unreadable(&live).map_or_else(|| decode(&live), |message| Err(anyhow!(message)))
+    }
+
+    /// As much of the release as can be decoded, for a command that only shows it.
+    pub async fn get_for_display(&self, name: &str) -> anyhow::Result<ClusterRelease> {
+        decode_and_warn(&self.read(name).await?)
+    }
+
+    async fn read(&self, name: &str) -> anyhow::Result<Live> {
         if let Some(live) = self.0.get(&address(name)).await.map_err(explain)? {
-            return decode(&live);
+            return Ok(live);
         }
         // Only a list tells a missing object from a missing CRD.
         match self.0.list(&Query::one(&address(name)), drop).await {
@@ -160,9 +172,26 @@ fn address(name: &str) -> ObjectRef {
     ApiResource::cluster_releases().at("", name)
 }
 
+/// Leaves out the fields that cannot be decoded. The operator reports those of the spec in status.
 fn decode(live: &Live) -> anyhow::Result<ClusterRelease> {
-    serde_json::from_value(live.value()).with_context(|| {
-        let name = &live.meta.name;
-        format!("cannot read the ClusterRelease {name}; is this relsync older than the operator?")
+    let status = Some(live.field("status")).filter(|status| !status.is_null());
+    Ok(ClusterRelease {
+        metadata: serde_json::from_value(live.field("metadata"))?,
+        spec: decode_spec(live.field("spec")).0,
+        status: status.map(|status| decode_status(status).0),
     })
+}
+
+/// Names the fields of the spec that cannot be decoded, if there are any.
+fn unreadable(live: &Live) -> Option<String> {
+    let (name, (_, fields)) = (&live.meta.name, decode_spec(live.field("spec")));
+    let causes = join_limited(&fields, 5);
+    (!fields.is_empty()).then(|| format!("part of the ClusterRelease {name} cannot be read: {causes}; correct it, or use a relsync as new as the operator"))
+}
+
+fn decode_and_warn(live: &Live) -> anyhow::Result<ClusterRelease> {
+    if let Some(warning) = unreadable(live) {
+        crate::output::notice(format_args!("warning: {warning}"));
+    }
+    decode(live)
 }

@@ -60,3 +60,14 @@ impl StoreError {
         }
     }
 }
+
+/// A damaged part of the store counts as missing. It is logged, and replaced by the next write.
+pub fn corrupt_as_missing<T>(read: Result<Option<T>, StoreError>) -> Result<Option<T>, StoreError> {
+    match read {
+        Err(error @ StoreError::Corrupt { .. }) => {
+            tracing::warn!(%error, "cannot use the store as it is");
+            Ok(None)
+        }
+        other => other,
+    }
+}

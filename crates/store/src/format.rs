@@ -1,6 +1,6 @@
 //! The fixed names and the format numbers of the store.
 
-use relsync_model::{ApplierRecord, LoaderRecord};
+use relsync_model::{ApplierRecord, EngineRecord, LoaderRecord};
 
 /// The label, on every Secret of the store, whose value is the release's name.
 pub const STORE_LABEL: &str = "relsync.dev/store";
@@ -33,6 +33,10 @@ impl Versioned for LoaderRecord {
 }
 
 impl Versioned for ApplierRecord {
+    const NEWEST_FORMAT: u32 = 1;
+}
+
+impl Versioned for EngineRecord {
     const NEWEST_FORMAT: u32 = 1;
 }
 

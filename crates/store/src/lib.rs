@@ -1,6 +1,6 @@
 //! The release store: what must outlive the process, in Secrets of the operator's namespace.
 //!
-//! Each release has two records, the loader's and the applier's, and each record has one writer.
+//! A release's loader, applier and engine each have a record, and are its only writer.
 //! Anything too large for one Secret goes into immutable chunks, written before the record that
 //! points at them. docs/store.md describes the format.
 
@@ -19,7 +19,7 @@ mod secrets;
 mod stored_objects;
 
 pub use decider::{Decider, Observed};
-pub use error::StoreError;
+pub use error::{StoreError, corrupt_as_missing};
 pub use format::{STORE_LABEL, Versioned};
 pub use payload::{PackedPayload, PayloadInput};
 pub use record::Record;

@@ -4,9 +4,12 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use relsync_api::TakeOver;
 use relsync_cluster::{ApiError, ApiResource, Detail, Live, Query};
-use relsync_model::{Owner, id_parts};
+use relsync_model::{ClusterId, Owner, id_parts};
 use relsync_payload::ObjectId;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::Instant,
+};
 
 use crate::{Store, StoreError};
 
@@ -19,6 +22,8 @@ type Claims = Vec<(Arc<str>, TakeOver)>;
 /// The other releases, as one release sees them.
 pub(crate) struct Peers {
     store: Store,
+    /// The deciding release's cluster. Its workers restart if that changes.
+    cluster: OnceCell<ClusterId>,
     owners: Mutex<HashMap<Arc<str>, (Instant, Owner)>>,
     claims: Mutex<Option<(Instant, Claims)>>,
 }
@@ -27,6 +32,7 @@ impl Peers {
     pub fn new(store: Store) -> Self {
         Self {
             store,
+            cluster: OnceCell::new(),
             owners: Mutex::default(),
             claims: Mutex::default(),
         }
@@ -46,11 +52,11 @@ impl Peers {
         }
         let address = ApiResource::cluster_releases().at("", &name);
         let owner = match self.store.cluster.get(&address).await? {
-            Some(release) => Owner::Other {
+            Some(release) if self.is_on_same_cluster(&release).await? => Owner::Other {
                 name: name.clone(),
                 takes: self.rules_of(&release).collect(),
             },
-            None => Owner::Gone,
+            _ => Owner::Gone,
         };
         known.insert(name, (Instant::now(), owner.clone()));
         Ok(owner)
@@ -62,14 +68,19 @@ impl Peers {
         let claims = match known.take().filter(|(at, _)| at.elapsed() < TTL) {
             Some(fresh) => fresh,
             None => {
-                let mut claims = Vec::new();
+                let (mut claimants, mut claims) = (Vec::new(), Vec::new());
                 self.each_release(Detail::Whole, |release| {
-                    claims.extend(
-                        self.rules_of(&release)
-                            .map(|rule| (release.meta.name.clone(), rule)),
-                    )
+                    if self.rules_of(&release).next().is_some() {
+                        claimants.push(release);
+                    }
                 })
                 .await?;
+                for release in claimants {
+                    if self.is_on_same_cluster(&release).await? {
+                        let rules = self.rules_of(&release);
+                        claims.extend(rules.map(|rule| (release.meta.name.clone(), rule)));
+                    }
+                }
                 (Instant::now(), claims)
             }
         };
@@ -87,11 +98,32 @@ impl Peers {
             .await?;
         for name in names.iter().filter(|name| **name != self.store.release) {
             let record = self.store.sibling(name).applier_record().read().await?;
-            if record.is_some_and(|record| record.inventory.iter().any(|theirs| theirs.id == *id)) {
+            let address = ApiResource::cluster_releases().at("", name);
+            if record.is_some_and(|record| record.inventory.iter().any(|theirs| theirs.id == *id))
+                && let Some(release) = self.store.cluster.get(&address).await?
+                && self.is_on_same_cluster(&release).await?
+            {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// A remote release whose cluster is not recorded yet may be on the same one, and so counts.
+    async fn is_on_same_cluster(&self, release: &Live) -> Result<bool, ApiError> {
+        let own = self.cluster.get_or_try_init(async || {
+            Ok::<_, ApiError>(
+                recorded_cluster(&self.store)
+                    .await?
+                    .unwrap_or(ClusterId::Management),
+            )
+        });
+        let theirs = match release.field("spec")["target"].is_null() {
+            true => Some(ClusterId::Management),
+            false => recorded_cluster(&self.store.sibling(&release.meta.name)).await?,
+        };
+        let own = own.await?;
+        Ok(!theirs.is_some_and(|theirs| theirs.is_other_than(own)))
     }
 
     /// Reads `spec.takeOver` alone, so that a fault elsewhere in another release's spec does not matter.
@@ -110,5 +142,12 @@ impl Peers {
             Err(error) if error.code() != Some(404) => Err(error),
             _ => Ok(()),
         }
+    }
+}
+
+async fn recorded_cluster(store: &Store) -> Result<Option<ClusterId>, ApiError> {
+    match store.engine_record().read().await {
+        Err(StoreError::Api(error)) => Err(error),
+        read => Ok(read.ok().flatten().and_then(|record| record.cluster)),
     }
 }

@@ -4,7 +4,7 @@ use std::{marker::PhantomData, sync::Arc};
 
 use relsync_api::HistoryEntry;
 use relsync_cluster::off_thread;
-use relsync_model::{ApplierRecord, BlobRef, LoaderRecord};
+use relsync_model::{ApplierRecord, BlobRef, EngineRecord, LoaderRecord};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -22,6 +22,11 @@ impl Store {
     /// The applier's record.
     pub fn applier_record(&self) -> Record<ApplierRecord> {
         self.record("applier")
+    }
+
+    /// The engine's record.
+    pub fn engine_record(&self) -> Record<EngineRecord> {
+        self.record("engine")
     }
 
     /// The history in the applier's record.

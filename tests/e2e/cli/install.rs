@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use relsync_lab::image::Image;
-use relsync_lab::prelude::*;
+use relsync_lab::{http, prelude::*};
 
 const IMAGE: &str = "registry.example/relsync:1.0";
 
@@ -48,6 +48,27 @@ fn install_makes_what_kustomize_makes_and_waits_for_the_pods() {
         .kubectl(&["diff", "--server-side", "-k"])
         .arg(kustomize_overlay(IMAGE))
         .ok();
+
+    // The server says which FlowSchema a request matched.
+    let token = plane
+        .kubectl(&["create", "token", "relsync", "-n", "relsync-system"])
+        .ok();
+    let account = relsync_lab::Client::new(plane.url(), plane.ca(), token.trim());
+    for (path, schema) in [
+        (
+            "/apis/coordination.k8s.io/v1/namespaces/relsync-system/leases/relsync",
+            "relsync-leader-election",
+        ),
+        ("/api/v1/namespaces/relsync-system/secrets/a", "relsync"),
+        ("/apis/relsync.dev/v1/clusterreleases/a/status", "relsync"),
+        ("/api/v1/namespaces/default/secrets/a", "service-accounts"),
+    ] {
+        let uid = plane.client().object("FlowSchema", schema).uid();
+        eventually(&format!("{path} matches {schema}"), || {
+            let reply = http::send(account.request(http::Method::GET, path)).unwrap();
+            reply.headers["x-kubernetes-pf-flowschema-uid"] == *uid
+        });
+    }
 
     let operator = plane
         .client()

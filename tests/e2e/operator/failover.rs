@@ -69,3 +69,60 @@ fn a_frozen_leader_is_replaced_within_twenty_seconds_and_writes_nothing_when_it_
     assert_eq!(writes(&t.operator), before);
     assert!(!t.object("ConfigMap", "c").exists() && is_leader(&standby));
 }
+
+#[test]
+fn a_killed_leader_is_replaced_after_its_own_lease_duration() {
+    let mut t = Fixture::stopped(ControlPlane::shared(), "timings");
+    let mut standby = t.another_operator();
+    (t.operator.leader_election, standby.leader_election) = (true, true);
+    let timings = [
+        "lease-duration=3s",
+        "renew-deadline=2500ms",
+        "retry-period=200ms",
+    ];
+    (t.operator.args).extend(timings.map(|flag| format!("--leader-elect-{flag}")));
+    t.operator.start();
+    eventually("it leads", || is_leader(&t.operator));
+    standby.start();
+    let leases = t.cluster.in_namespace(&t.operator_namespace);
+    let lease = || leases.list("Lease").remove(0)["spec"].take();
+    let first = lease();
+    assert_eq!(first["leaseDurationSeconds"], 3);
+    eventually("it renews", || lease()["renewTime"] != first["renewTime"]);
+    t.operator.kill();
+    within(Duration::from_secs(14), "the standby leads", || {
+        is_leader(&standby)
+    });
+
+    let error = relsync(&["operator", "--leader-elect-renew-deadline=20s"]).fails();
+    assert!(error.contains("--leader-elect-lease-duration"), "{error}");
+}
+
+#[test]
+fn a_second_operator_in_another_namespace_stands_by_and_says_why() {
+    let mut t = Fixture::stopped(ControlPlane::shared(), "two-namespaces");
+    t.operator.leader_election = true;
+    t.operator.start();
+    t.install("1.0.0", &[("c.yaml", &config_map("c", "one"))]);
+    let mut second = Operator::new(t.operator.kubeconfig.clone(), &t.name);
+    (second.shard_selector, second.leader_election) = (t.operator.shard_selector.clone(), true);
+    second.start();
+
+    eventually("it names the first operator", || {
+        let answer = second.get("/readyz").unwrap();
+        answer.status == 503 && answer.text().contains(&t.operator_namespace)
+    });
+    let first_namespace = t.cluster.in_namespace(&t.operator_namespace);
+    eventually("the first one's namespace has an Event", || {
+        (first_namespace.list("v1/Event").iter()).any(|event| event["reason"] == "OtherOperator")
+    });
+    t.install("1.0.1", &[("c.yaml", &config_map("c", "two"))]);
+    assert!(!is_leader(&second) && t.cluster.list("Secret").is_empty());
+
+    t.operator.terminate();
+    let lease = first_namespace.list("Lease").remove(0);
+    first_namespace
+        .object("Lease", lease["metadata"]["name"].as_str().unwrap())
+        .delete();
+    eventually("the second takes over", || is_leader(&second));
+}

@@ -67,7 +67,7 @@ fn a_release_too_large_for_one_secret_is_stored_in_chunks() {
 }
 
 #[test]
-fn old_releases_leave_the_store_and_so_does_a_deleted_one() {
+fn old_releases_leave_the_store_and_a_deleted_one_leaves_the_metrics() {
     let t = Fixture::new("sweep");
     for minor in 0..5 {
         t.install(
@@ -82,7 +82,7 @@ fn old_releases_leave_the_store_and_so_does_a_deleted_one() {
     );
 
     t.release.delete();
-    eventually("the store is empty", || secrets(&t, "").is_empty());
+    t.release.wait_event("StoreKept");
     assert!(t.object("ConfigMap", "settings").exists());
     assert!(
         !t.operator.metrics().contains(&t.name),

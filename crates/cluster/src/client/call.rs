@@ -12,11 +12,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Cluster, priority::with_permit_from};
-use crate::{ApiError, Live};
+use super::{Cluster, Purpose};
+use crate::{ApiError, Live, connections::Traffic};
 
 /// Longer than the slowest admission webhook may take, so that its own error is what we report.
-const CALL_DEADLINE: Duration = Duration::from_secs(35);
+pub(crate) const CALL_DEADLINE: Duration = Duration::from_secs(35);
 
 /// How many calls were made, by method and HTTP status (0 for no answer).
 #[derive(Clone, Debug, Default)]
@@ -76,9 +76,13 @@ impl Cluster {
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, ApiError> {
         // Boxed, or each resting worker would carry this future's size several times over.
         let start = || Box::pin(self.call_now(&call));
-        match self.is_queued {
-            true => with_permit_from(&self.shared.priority.queued, start).await,
-            false => start().await,
+        match self.purpose {
+            Purpose::Records => self.shared.limits.records.run(start).await,
+            Purpose::Candidate(_) => {
+                let _permits = Box::pin(self.candidate_permits()).await;
+                start().await
+            }
+            Purpose::General | Purpose::Watch | Purpose::Lease => start().await,
         }
     }
 
@@ -94,8 +98,23 @@ impl Cluster {
             // Checked first: after a pause, not one more byte of a write may go out.
             biased;
             () = fenced => Err(ApiError::Fenced),
-            result = within_deadline(exchange) => { self.note_answer(&result); result }
+            result = self.within(CALL_DEADLINE, exchange) => { self.note_answer(&result); result }
         }
+    }
+
+    /// Gives up on `exchange` after `limit`, and then on the connections that may be as dead.
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        exchange: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        timeout(limit, exchange).await.unwrap_or_else(|_| {
+            self.shared
+                .connections
+                .iter()
+                .for_each(|it| it.on_silence());
+            Err(ApiError::Unreachable(format!("timed out after {limit:?}")))
+        })
     }
 
     /// Sends `call` and returns a successful reply, whose body is still to be read.
@@ -124,7 +143,14 @@ impl Cluster {
     }
 
     async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, ApiError> {
+        let traffic = match self.purpose {
+            Purpose::General | Purpose::Records => Traffic::Release,
+            Purpose::Candidate(_) => Traffic::Candidate,
+            Purpose::Watch => Traffic::Watch,
+            Purpose::Lease => Traffic::Lease,
+        };
         let mut request = http::Request::builder()
+            .extension(traffic)
             .method(&call.method)
             .uri(&call.path)
             .header(
@@ -157,13 +183,6 @@ impl Cluster {
 pub(crate) fn write_options(dry_run: bool) -> String {
     let dry_run = if dry_run { "&dryRun=All" } else { "" };
     format!("?fieldManager={FIELD_MANAGER}{dry_run}")
-}
-
-pub(crate) async fn within_deadline<T>(
-    exchange: impl Future<Output = Result<T, ApiError>>,
-) -> Result<T, ApiError> {
-    let late = |_| ApiError::Unreachable(format!("timed out after {CALL_DEADLINE:?}"));
-    timeout(CALL_DEADLINE, exchange).await.map_err(late)?
 }
 
 async fn read(response: Response<Body>) -> Result<Bytes, ApiError> {

@@ -6,11 +6,9 @@ use std::{sync::Arc, time::Instant};
 
 use http::{Request, Uri, header::AUTHORIZATION};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use relsync_net::tls;
@@ -19,11 +17,15 @@ use secrecy::ExposeSecret;
 use tower::{BoxError, Service, ServiceBuilder};
 
 use super::{KubeconfigError::Malformed, given, inline_or_file, token_file::TokenFile};
+use crate::connections::{Connections, PING};
 
-pub(crate) fn client(mut config: Config) -> Result<Client, BoxError> {
+pub(crate) fn client(mut config: Config) -> Result<(Client, Arc<Connections>), BoxError> {
     let tls = tls_config(&mut config)?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
+    tcp.set_connect_timeout(config.connect_timeout);
+    tcp.set_keepalive(Some(PING));
+    tcp.set_nodelay(true);
     let Some(url) = &config.proxy_url else {
         return over(tcp, tls, config);
     };
@@ -78,7 +80,11 @@ fn tls_config(config: &mut Config) -> Result<ClientConfig, BoxError> {
     Ok(tls)
 }
 
-fn over<C>(connector: C, tls: ClientConfig, mut config: Config) -> Result<Client, BoxError>
+fn over<C>(
+    connector: C,
+    tls: ClientConfig,
+    mut config: Config,
+) -> Result<(Client, Arc<Connections>), BoxError>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin + 'static,
@@ -91,13 +97,8 @@ where
     if let Some(name) = config.tls_server_name.clone() {
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
-    let mut connector = TimeoutConnector::new(https.enable_http1().wrap_connector(connector));
-    connector.set_connect_timeout(config.connect_timeout);
-    connector.set_read_timeout(config.read_timeout);
-    connector.set_write_timeout(config.write_timeout);
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(connector);
+    let connections = Connections::over(https.enable_all_versions().wrap_connector(connector));
+    let used = connections.clone();
 
     // As in kubectl, the file's token replaces an inline one, which is the fallback.
     let user = &mut config.auth_info;
@@ -118,7 +119,6 @@ where
             }
             request
         })
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, config.default_namespace))
+        .service_fn(move |request| used.clone().send(request));
+    Ok((Client::new(service, config.default_namespace), connections))
 }

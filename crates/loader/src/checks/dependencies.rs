@@ -91,7 +91,11 @@ pub(super) async fn read_release(
 ) -> Result<(Option<ClusterRelease>, RecheckTrigger), ApiError> {
     let address: ObjectRef = ApiResource::cluster_releases().at("", name);
     let live = management_cluster.get(&address).await?;
-    let release = live.as_ref().map(|live| live.decode()).transpose()?;
+    // An unreadable field of another release must not fail this release's check.
+    let release = live.as_ref().map(|live| ClusterRelease {
+        status: Some(relsync_model::decode_status(live.field("status")).0),
+        ..ClusterRelease::new(name, relsync_model::decode_spec(live.field("spec")).0)
+    });
     Ok((
         release,
         RecheckTrigger::new(management_cluster, address, live.as_ref()),

@@ -8,7 +8,7 @@ pub(crate) use attempt::{Simulated, Simulator};
 
 use std::collections::{BTreeSet, HashMap};
 
-use relsync_cluster::{ApiError, ObjectRef, Priority, WriteError};
+use relsync_cluster::{ApiError, ObjectRef, WriteError};
 use relsync_model::{Action, join_limited};
 use relsync_payload::Object;
 use relsync_store::Decider;
@@ -99,10 +99,7 @@ async fn try_all<'a>(
         async move {
             let address = resource.map(|resource| simulator.delta.address(&object.id, &resource));
             let result = match &address {
-                Ok(address) => {
-                    let attempt = attempt(simulator, object, address);
-                    simulator.cluster.with_permit(Priority::Bulk, attempt).await
-                }
+                Ok(address) => attempt(simulator, object, address).await,
                 Err(error) => Err(error.clone().into()),
             };
             result.unwrap_or_else(|error| judge(pending_changes, object, address.ok(), error))

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
 use relsync_cluster::{
-    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef, Query, WatchEvent, clock, random,
+    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef, Query, WatchEvent, random,
 };
 use relsync_payload::OpenShiftSettings;
 use serde_json::{Value, json};
 
 use super::{config_kind, items, text, version_address};
-use crate::Error;
+use crate::{Error, api_time};
 
 const RETRY: Backoff = Backoff {
     initial: Duration::from_millis(200),
@@ -22,13 +22,12 @@ fn lease_address() -> ObjectRef {
         .at("openshift-cluster-version", "version")
 }
 
-/// The refusal to run beside the holder of `lease`, unless it has none or has run out.
-fn objection(lease: &Live) -> Option<Error> {
-    let spec = lease.field("spec");
-    let holder = text(&spec["holderIdentity"])?;
-    let renewed: Timestamp = text(&spec["renewTime"])?.parse().ok()?;
-    let age = clock::timestamp().duration_since(renewed).as_secs();
-    (age < spec["leaseDurationSeconds"].as_i64()?).then(|| {
+/// The error for running beside the holder of `lease`; none if it is free or has run out.
+fn conflict(lease: &Live) -> Option<Error> {
+    let spec = lease.decode::<Lease>().ok()?.spec?;
+    let holder = spec.holder_identity.filter(|it| !it.is_empty())?;
+    let age = api_time::now().duration_since(spec.renew_time?.0).as_secs();
+    (age < spec.lease_duration_seconds?.into()).then(|| {
         Error::CvoRunning(format!(
             "a cluster-version operator ({holder:?}) holds the Lease openshift-cluster-version/version, and the two would fight over every object; stop it, and start relsync once the Lease has run out"
         ))
@@ -37,7 +36,7 @@ fn objection(lease: &Live) -> Option<Error> {
 
 pub(super) async fn ensure_no_cvo(cluster: &Cluster) -> Result<(), Error> {
     let lease = cluster.get(&lease_address()).await?;
-    lease.as_ref().and_then(objection).map_or(Ok(()), Err)
+    lease.as_ref().and_then(conflict).map_or(Ok(()), Err)
 }
 
 /// Resolves once a CVO takes or renews its Lease.
@@ -46,7 +45,7 @@ pub(super) async fn until_cvo_runs(cluster: &Cluster) -> Error {
     let query = Query::one(&lease_address()).whole();
     let look = |event| {
         if let WatchEvent::Listed(lease) | WatchEvent::Changed(lease) = event {
-            objection(&lease).map(|error| found.try_send(error));
+            conflict(&lease).map(|error| found.try_send(error));
         }
     };
     tokio::select! {

@@ -1,6 +1,7 @@
 //! Reads a ClusterVersion's spec as a ClusterRelease's.
 
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
+use relsync_model::{UnreadableField, decode_spec};
 use serde_json::{Value, json};
 
 use super::{Settings, capabilities, items, text};
@@ -12,15 +13,16 @@ pub(super) fn read(
     spec: &Value,
     status: &ClusterReleaseStatus,
     settings: &Settings,
-) -> Result<ClusterReleaseSpec, String> {
-    let mut capabilities = capabilities::requested(&spec["capabilities"])?;
+) -> (ClusterReleaseSpec, Vec<UnreadableField>) {
+    let requested = capabilities::requested(&spec["capabilities"]);
+    let mut capabilities = requested.clone().unwrap_or_default();
     if let Some((wanted, observed_status)) = capabilities.as_mut().zip(status.capabilities.as_ref())
     {
         // None can be turned off again.
         wanted.extend(observed_status.enabled.iter().cloned());
     }
     let named = |name: &Option<String>| name.as_ref().map(|name| json!({"name": name}));
-    serde_json::from_value(json!({
+    let (spec, mut unreadable) = decode_spec(json!({
         "desiredUpdate": desired_update(&spec["desiredUpdate"], status),
         "channel": text(&spec["channel"]),
         "upstream": text(&spec["upstream"]),
@@ -33,8 +35,10 @@ pub(super) fn read(
         "capabilities": capabilities,
         "overrides": items(&spec["overrides"]),
         "rollout": {"installOrder": "Parallel", "progressDeadline": PROGRESS_DEADLINE},
-    }))
-    .map_err(|error| error.to_string())
+    }));
+    let name = "capabilities".to_owned();
+    unreadable.extend(requested.err().map(|cause| UnreadableField { name, cause }));
+    (spec, unreadable)
 }
 
 fn desired_update(update: &Value, status: &ClusterReleaseStatus) -> Option<Value> {
@@ -61,7 +65,10 @@ mod tests {
             pull_secret: None,
             ca_secret: None,
         };
-        read(&spec, &super::super::status::read(&status), &settings)
+        let (spec, unreadable) = read(&spec, &super::super::status::read(&status), &settings);
+        unreadable
+            .first()
+            .map_or(Ok(spec), |field| Err(field.to_string()))
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub(super) async fn acquire(leader: &LeaderContext, mut snapshots: watch::Receiv
             holder(&snapshot).filter(|other| other != me && Some(other) != lapsed.as_ref())
         {
             tokio::select! {
-                () = other.gone(&leader.management_cluster) => lapsed = Some(other.clone()),
+                () = other.gone(&leader.management_cluster, leader.options.lease_timings) => lapsed = Some(other.clone()),
                 _ = snapshots.wait_for(|now| now.claim != snapshot.claim) => {}
             }
             continue;

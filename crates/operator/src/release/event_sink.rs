@@ -10,10 +10,12 @@ use crate::{
     LeaderContext,
     events::{Recorder, Severity},
     metrics::Metrics,
+    status,
 };
 
 pub(super) struct EventSink {
     name: Arc<str>,
+    namespace: Arc<str>,
     recorder: Recorder,
     metrics: Arc<Metrics>,
 }
@@ -22,6 +24,7 @@ impl EventSink {
     pub fn new(leader: &LeaderContext, name: &Arc<str>, uid: &Arc<str>) -> Self {
         Self {
             name: name.clone(),
+            namespace: leader.options.engine.namespace.clone(),
             recorder: leader.events.recorder(name, uid),
             metrics: leader.metrics.clone(),
         }
@@ -31,8 +34,20 @@ impl EventSink {
         match event {
             Event::Load(event) => self.loaded(event),
             Event::Apply(event) => self.applied(event),
+            Event::Resumed => {
+                let message = status::how_to_start_afresh(&self.namespace, &self.name);
+                self.note(Severity::Normal, "HistoryResumed", &message);
+            }
             Event::Restarted(worker) => self.restarted(worker),
         }
+    }
+
+    pub fn store_kept(&self) {
+        let command = status::erase_command(&self.namespace, &self.name);
+        let message = format!(
+            "the objects stay, and so does the store, for a ClusterRelease of this name to continue; to remove the store, run `{command}`"
+        );
+        self.note(Severity::Normal, "StoreKept", &message);
     }
 
     /// Records an Event and logs it. A repeat, as from a retry, goes only to the debug log.

@@ -99,7 +99,14 @@ impl Writer {
             Phase::Running(workers) => {
                 let input = status::StatusInput {
                     generation,
-                    spec: &snapshot.input.spec.clone().unwrap_or_default(),
+                    spec: &workers.spec,
+                    unreadable: &snapshot.input.unreadable,
+                    resumed: workers.is_resumed.then(|| {
+                        status::how_to_start_afresh(
+                            &self.leader.options.engine.namespace,
+                            &snapshot.name,
+                        )
+                    }),
                     tearing_down: workers.apply.policy.teardown,
                     observed_status: &snapshot.input.reported,
                     load: &workers.load,

@@ -29,6 +29,22 @@ fn waiting_settings(candidate: &Candidate) -> String {
 }
 
 pub(super) fn release_accepted(input: &StatusInput) -> ConditionDraft {
+    let mut condition = match input.invalid_spec() {
+        Some(message) => draft(
+            names::RELEASE_ACCEPTED,
+            false,
+            LoadStep::PreconditionChecks,
+            message,
+        ),
+        None => from_load_state(input),
+    };
+    if let Some(resumed) = &input.resumed {
+        condition.message = format!("{}. {resumed}", condition.message.trim_end_matches('.'));
+    }
+    condition
+}
+
+fn from_load_state(input: &StatusInput) -> ConditionDraft {
     let says = |status: ConditionStatus, reason: DraftReason, message| {
         draft(names::RELEASE_ACCEPTED, status, reason, message)
     };

@@ -132,7 +132,10 @@ pub(super) fn failing(input: &StatusInput) -> ConditionDraft {
             ),
         ),
         (_, _, Some(first)) => says(first.reason.as_str().into(), apply.failures.to_string()),
-        _ => draft(names::FAILING, false, Reason::AsExpected, ""),
+        _ => match input.invalid_spec() {
+            Some(message) => says(Reason::InvalidSpec.into(), message),
+            None => draft(names::FAILING, false, Reason::AsExpected, ""),
+        },
     }
 }
 

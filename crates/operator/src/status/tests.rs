@@ -135,6 +135,8 @@ impl Moment {
                 suspend: self.suspend,
                 ..ClusterReleaseSpec::default()
             },
+            unreadable: &[],
+            resumed: None,
             tearing_down: false,
             observed_status,
             load: &self.load,

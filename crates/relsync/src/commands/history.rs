@@ -30,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
-    let release = releases.get(&args.name).await?;
+    let release = releases.get_for_display(&args.name).await?;
     let release_view = ReleaseView::of(&release);
     if let Some(format) = args.output {
         output::document(&release_view.status.history, format)?;

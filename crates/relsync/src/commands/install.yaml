@@ -31,6 +31,78 @@ subjects:
   name: relsync
   namespace: relsync-system
 ---
+# The API server queues requests by priority level. These two keep the operator's Lease, store and
+# status out of the level that its own dry runs, and every other ServiceAccount, share.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: relsync-leader-election
+  labels:
+    app.kubernetes.io/name: relsync
+spec:
+  matchingPrecedence: 1000
+  priorityLevelConfiguration:
+    name: leader-election
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: relsync
+        namespace: relsync-system
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      resources:
+      - leases
+      verbs:
+      - get
+      - create
+      - update
+      - patch
+      namespaces:
+      - relsync-system
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: relsync
+  labels:
+    app.kubernetes.io/name: relsync
+spec:
+  matchingPrecedence: 1000
+  priorityLevelConfiguration:
+    name: workload-high
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: relsync
+        namespace: relsync-system
+    resourceRules:
+    - apiGroups:
+      - ""
+      resources:
+      - secrets
+      verbs:
+      - "*"
+      namespaces:
+      - relsync-system
+    - apiGroups:
+      - relsync.dev
+      resources:
+      - clusterreleases
+      - clusterreleases/status
+      verbs:
+      - "*"
+      clusterScope: true
+      # Without it the server stores a null here, and every later apply is a change.
+      namespaces:
+      - "*"
+---
 apiVersion: v1
 kind: Service
 metadata:

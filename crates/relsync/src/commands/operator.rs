@@ -24,6 +24,15 @@ pub struct Args {
     /// Whether to hold a Lease, so that only one replica writes. Turn it off only for a lone process
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     leader_elect: bool,
+    /// How long a standby waits after the leader's last renewal before it takes over
+    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    leader_elect_lease_duration: relsync_api::Duration,
+    /// How long the leader goes on writing after it sent its last confirmed renewal
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    leader_elect_renew_deadline: relsync_api::Duration,
+    /// How often the leader renews the Lease
+    #[arg(long, value_name = "DURATION", default_value = "3s")]
+    leader_elect_retry_period: relsync_api::Duration,
     /// Manage only the ClusterReleases that match this label selector, under a Lease of their own
     #[arg(long, value_name = "SELECTOR")]
     shard_selector: Option<String>,
@@ -79,6 +88,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         openshift.is_none() || args.api == Api::Openshift,
         "--release-image is for --api openshift; a ClusterRelease names its image in spec.desiredUpdate"
     );
+    let lease_timings = relsync_operator::LeaseTimings::new(
+        args.leader_elect_lease_duration.get(),
+        args.leader_elect_renew_deadline.get(),
+        args.leader_elect_retry_period.get(),
+    )?;
     start_logging(args.log_format);
     let stop = stop_on_signal()?;
     if let Some(dir) = &args.trusted_keys {
@@ -128,6 +142,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         identity: args
             .leader_elect
             .then(|| pod.unwrap_or_else(|| "relsync".to_owned())),
+        lease_timings,
         shard_selector: args.shard_selector,
         engine,
     };

@@ -37,7 +37,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
     // Also before a watch, which would take a wrong name or address for something to wait out.
     let found = match &args.name {
-        Some(name) => vec![releases.get(name).await?],
+        Some(name) => vec![releases.get_for_display(name).await?],
         None => releases.list().await?,
     };
     if args.watch {

@@ -7,12 +7,10 @@ use http::Method;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use crate::{
-    ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef,
-    client::{Call, within_deadline},
-};
+use super::call::{CALL_DEADLINE, Call};
+use crate::{ApiError, ApiResource, Backoff, Cluster, Live, ObjectRef};
 
 const RETRY: Backoff = Backoff {
     initial: Duration::from_millis(100),
@@ -23,8 +21,13 @@ const RELIST: Backoff = Backoff {
     initial: Duration::from_mins(12),
     max: Duration::from_mins(12),
 };
-/// The server sends a bookmark about once a minute, so a longer silence is a dead connection.
-const SILENCE: Duration = Duration::from_secs(150);
+/// The server sends a bookmark about once a minute, so a watch that is silent for longer is dead,
+/// even if a proxy in between answers pings.
+const MAX_SILENCE: Duration = Duration::from_secs(150);
+/// HTTP/1.1 has no pings. Instead the server is asked to end each watch this soon, and a connection
+/// that stays silent for somewhat longer is dead.
+const HTTP1_WATCH: Duration = Duration::from_secs(30);
+const HTTP1_MAX_SILENCE: Duration = Duration::from_secs(40);
 
 /// Some objects of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -236,17 +239,17 @@ impl Cluster {
         query: &Query,
         mut handle: impl FnMut(WatchEvent),
     ) -> std::convert::Infallible {
-        let mut failures = 0;
+        let (cluster, mut failures) = (self.for_watch(), 0);
         loop {
             handle(WatchEvent::ListBegan);
-            match self
+            match cluster
                 .list(query, |live| handle(WatchEvent::Listed(live)))
                 .await
             {
                 Ok(version) => {
                     handle(WatchEvent::ListEnded(version.clone()));
                     let began = Instant::now();
-                    self.watch_from(query, version, &mut handle).await;
+                    cluster.watch_from(query, version, &mut handle).await;
                     if began.elapsed() > RETRY.max {
                         failures = 0;
                         continue;
@@ -293,6 +296,10 @@ impl Cluster {
     ) -> Result<(), ApiError> {
         const ACCEPT: &str =
             "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+        let (seconds, max_silence) = match &self.shared.connections {
+            Some(it) if it.is_http1() => (seconds.min(HTTP1_WATCH.as_secs()), HTTP1_MAX_SILENCE),
+            _ => (seconds, MAX_SILENCE),
+        };
         let seconds = seconds.to_string();
         let options = [
             ("watch", "true"),
@@ -301,9 +308,15 @@ impl Cluster {
             ("timeoutSeconds", &seconds),
         ];
         let call = query.call(&options, ACCEPT);
-        let mut body = within_deadline(self.open(&call)).await?.into_body();
+        let mut body = self
+            .within(CALL_DEADLINE, self.open(&call))
+            .await?
+            .into_body();
         let mut partial = BytesMut::new();
-        while let Ok(Some(frame)) = timeout(SILENCE, body.frame()).await {
+        while let Some(frame) = self
+            .within(max_silence, async { Ok(body.frame().await) })
+            .await?
+        {
             let frame = frame.map_err(|error| ApiError::unreachable(&error))?;
             let data = frame.into_data().unwrap_or_default();
             for piece in data.split_inclusive(|byte| *byte == b'\n') {

@@ -1,4 +1,4 @@
-//! Watches shared by all releases: one connection and one small cache per query.
+//! Informers that all releases share: one watch and one small cache per query.
 
 use std::{
     collections::HashMap,
@@ -16,7 +16,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Informers(Mutex<HashMap<Query, Weak<Running>>>);
 
-/// A share in a running watch, which ends when the last share is dropped.
+/// A handle on a running watch and its cache. The watch ends when the last handle is dropped.
 #[derive(Clone)]
 pub struct Informer(Arc<Running>);
 
@@ -26,13 +26,13 @@ struct Running {
     _task: AbortOnDropHandle<std::convert::Infallible>,
 }
 
-/// Where a watch sends its news.
+/// Where an informer sends its notifications.
 pub type Subscriber = mpsc::UnboundedSender<Notification>;
 
-/// News that an object may have changed. [`Informer::lookup`] says how it stands.
+/// Says that an object may have changed. [`Informer::lookup`] gives its state.
 #[derive(Debug)]
 pub struct Notification {
-    /// What the listener called the object when it subscribed.
+    /// What the subscriber called the object when it subscribed.
     pub token: usize,
     /// Its last state, if it is gone.
     pub last: Option<Box<CachedMeta>>,
@@ -66,7 +66,7 @@ struct Cache {
 struct Entry {
     seen: Option<CachedMeta>,
     list: u32,
-    /// Whether a list changed it, and its listeners are still to hear.
+    /// Whether a list changed it, and its subscribers have yet to be notified.
     pending_notify: bool,
     subscribers: Vec<(Subscriber, usize)>,
 }
@@ -209,7 +209,7 @@ impl Informer {
         subscribers.push((subscriber.clone(), token));
     }
 
-    /// How the object at `address` stands, provided that the watch has come as far as `at_least`.
+    /// The cached state of the object at `address`, provided that the watch has reached `at_least`.
     pub fn lookup(&self, address: &ObjectRef, at_least: Option<&str>) -> CacheLookup {
         let cache = self.0.cache.lock();
         if cache

@@ -1,4 +1,4 @@
-//! From kinds to URLs. Each group is asked about on its own, so a dead APIService harms only its users.
+//! Which kinds are served. Each group is looked up by itself, so a dead APIService harms only its users.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -8,119 +8,14 @@ use relsync_payload::ObjectId;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::{ApiError, Cluster, client::Call};
+use super::{Call, Cluster};
+use crate::{
+    ApiError, ApiResource, ObjectRef,
+    resource::{root, segment},
+};
 
 /// Lets all the objects that wait for one CRD share their look-ups.
 const MISS_TTL: Duration = Duration::from_millis(250);
-
-/// A served kind.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ApiResource(Arc<Names>);
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Names {
-    api_version: String,
-    kind: String,
-    plural: String,
-    namespaced: bool,
-}
-
-/// Where one object lives.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct ObjectRef {
-    /// Its kind.
-    pub resource: ApiResource,
-    /// Its namespace; empty for a cluster-scoped kind.
-    pub namespace: Arc<str>,
-    /// Its name.
-    pub name: Arc<str>,
-}
-
-impl ApiResource {
-    /// A kind that needs no discovery.
-    pub fn new(api_version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
-        let (api_version, kind, plural) = (api_version.into(), kind.into(), plural.into());
-        Self(Arc::new(Names {
-            api_version,
-            kind,
-            plural,
-            namespaced,
-        }))
-    }
-
-    /// Secrets.
-    pub fn secrets() -> Self {
-        Self::new("v1", "Secret", "secrets", true)
-    }
-
-    /// ClusterReleases.
-    pub fn cluster_releases() -> Self {
-        Self::new("relsync.dev/v1", "ClusterRelease", "clusterreleases", false)
-    }
-
-    /// The group and version, as in a manifest.
-    pub fn api_version(&self) -> &str {
-        &self.0.api_version
-    }
-
-    /// The API group; empty for the core group.
-    pub fn group(&self) -> &str {
-        self.api_version()
-            .split_once('/')
-            .map_or("", |(group, _)| group)
-    }
-
-    /// The kind's name.
-    pub fn kind(&self) -> &str {
-        &self.0.kind
-    }
-
-    /// Whether its objects live in namespaces.
-    pub fn is_namespaced(&self) -> bool {
-        self.0.namespaced
-    }
-
-    /// The address of one object. A cluster-scoped kind ignores `namespace`.
-    pub fn at(&self, namespace: &str, name: &str) -> ObjectRef {
-        let namespace = if self.0.namespaced { namespace } else { "" };
-        ObjectRef {
-            resource: self.clone(),
-            namespace: namespace.into(),
-            name: name.into(),
-        }
-    }
-
-    pub(crate) fn collection(&self, namespace: &str) -> String {
-        let (root, plural) = (root(&self.0.api_version), &self.0.plural);
-        match namespace {
-            "" => format!("{root}/{plural}"),
-            _ => format!("{root}/namespaces/{}/{plural}", segment(namespace)),
-        }
-    }
-}
-
-impl ObjectRef {
-    pub(crate) fn collection(&self) -> String {
-        self.resource.collection(&self.namespace)
-    }
-
-    pub(crate) fn path(&self) -> String {
-        format!("{}/{}", self.collection(), segment(&self.name))
-    }
-}
-
-fn root(api_version: &str) -> String {
-    match api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
-        None => format!("/api/{}", segment(api_version)),
-    }
-}
-
-/// RBAC objects may have nearly any character in their names.
-fn segment(text: &str) -> String {
-    let escaped: String = url::form_urlencoded::byte_serialize(text.as_bytes()).collect();
-    escaped.replace('+', "%20")
-}
 
 #[derive(Default)]
 pub(crate) struct Discovery(Mutex<HashMap<String, Arc<Group>>>);
@@ -169,6 +64,8 @@ impl Cluster {
             return Ok(resource);
         }
         let wanted_at = Instant::now();
+        // Taken before the lock, which a repair may need too.
+        let _permits = Box::pin(self.candidate_permits()).await;
         let mut asked = entry.asked.lock().await;
         if let Some(resource) = known() {
             return Ok(resource);
@@ -178,7 +75,7 @@ impl Cluster {
             Some((began, outcome)) if *began + MISS_TTL > wanted_at => outcome.clone(),
             _ => {
                 let began = Instant::now();
-                let outcome = self.discover(&api_version).await;
+                let outcome = self.for_shared_lookup().discover(&api_version).await;
                 let outcome = outcome.map(|kinds| *entry.kinds.lock() = kinds);
                 asked.insert((began, outcome)).1.clone()
             }
