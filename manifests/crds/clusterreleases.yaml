@@ -63,7 +63,7 @@ spec:
                 type: array
               channel:
                 description: |-
-                  The channel to read updates from: its name in the update graph or, with an `oci://`
+                  The channel to read updates from: its name or, to follow the tags of an `oci://`
                   upstream, a semver range such as `>=1.2 <2`. Without it, the upstream is not contacted.
                 maxLength: 256
                 minLength: 1
@@ -519,9 +519,9 @@ spec:
                 - kubeconfigSecretRef
                 type: object
               upstream:
-                description: >-
-                  The URL of a Cincinnati update graph, or `oci://registry/repository` for that
-                  one's tags.
+                description: |-
+                  The URL of a Cincinnati update graph, or `oci://registry/repository` for that repository's
+                  signed channels or its tags.
                 maxLength: 2048
                 nullable: true
                 pattern: ^(https?|oci)://\S+$
@@ -833,7 +833,7 @@ spec:
               conditions:
                 description: |-
                   ReleaseAccepted, Available, Progressing, Failing, Upgradeable, RetrievedUpdates,
-                  SignerTrusted, Ready, Reconciling and Stalled.
+                  SignerTrusted, Recalled, Ready, Reconciling and Stalled.
                 items:
                   description: One aspect of the current state, in the shape of `metav1.Condition`.
                   properties:
@@ -1124,6 +1124,22 @@ spec:
                 - done
                 - total
                 type: object
+              recalls:
+                description: The versions that the signed channel has recalled, newest first.
+                items:
+                  description: A version that its publisher has withdrawn.
+                  properties:
+                    reason:
+                      description: Why, in the publisher's words.
+                      type: string
+                    version:
+                      description: The version.
+                      type: string
+                  required:
+                  - reason
+                  - version
+                  type: object
+                type: array
               supersededRequest:
                 description: |-
                   An opaque mark of the `spec.desiredUpdate` that automatic updates have gone past, so that a

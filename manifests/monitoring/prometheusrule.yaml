@@ -98,6 +98,15 @@ spec:
         description: A component or an override blocks minor and major updates of {{ $labels.name }}. Run `relsync status {{ $labels.name }}`.
         runbook: docs/alerts.md#clusterreleasenotupgradeable
 
+    - alert: ClusterReleaseRecalled
+      expr: last_over_time(name_condition:relsync_release_condition:max{condition="Recalled"}[10m]) == 1
+      labels:
+        severity: critical
+      annotations:
+        summary: The publisher has recalled the running release.
+        description: The release that {{ $labels.name }} runs is recalled. Run `relsync status {{ $labels.name }}`.
+        runbook: docs/alerts.md#clusterreleaserecalled
+
     - alert: ClusterReleaseUpdatesNotRetrieved
       expr: last_over_time(name_condition:relsync_release_condition:max{condition="RetrievedUpdates"}[10m]) == 0
       for: 60m

@@ -2,6 +2,8 @@
 
 mod automatic;
 mod risks;
+mod signed;
+mod steps;
 mod windows;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

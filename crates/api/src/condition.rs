@@ -19,6 +19,8 @@ pub mod conditions {
     pub const FAILING: &str = "Failing";
     /// Whether minor and major updates may start.
     pub const UPGRADEABLE: &str = "Upgradeable";
+    /// Whether the signed channel has recalled the accepted release.
+    pub const RECALLED: &str = "Recalled";
     /// Whether the channel could be read.
     pub const RETRIEVED_UPDATES: &str = "RetrievedUpdates";
     /// Whether the requested release is accepted, completed and not failing.

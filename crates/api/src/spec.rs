@@ -47,12 +47,13 @@ pub struct ClusterReleaseSpec {
     /// The release to move to. Without it the accepted release stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub desired_update: Option<DesiredUpdate>,
-    /// The channel to read updates from: its name in the update graph or, with an `oci://`
+    /// The channel to read updates from: its name or, to follow the tags of an `oci://`
     /// upstream, a semver range such as `>=1.2 <2`. Without it, the upstream is not contacted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub channel: Option<String>,
-    /// The URL of a Cincinnati update graph, or `oci://registry/repository` for that one's tags.
+    /// The URL of a Cincinnati update graph, or `oci://registry/repository` for that repository's
+    /// signed channels or its tags.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^(https?|oci)://\S+$"), length(max = 2048))]
     pub upstream: Option<String>,

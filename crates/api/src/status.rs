@@ -51,8 +51,11 @@ pub struct ClusterReleaseStatus {
     /// recommended all the same are in `availableUpdates` too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditional_updates: Vec<ConditionalUpdate>,
+    /// The versions that the signed channel has recalled, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recalls: Vec<Recall>,
     /// ReleaseAccepted, Available, Progressing, Failing, Upgradeable, RetrievedUpdates,
-    /// SignerTrusted, Ready, Reconciling and Stalled.
+    /// SignerTrusted, Recalled, Ready, Reconciling and Stalled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

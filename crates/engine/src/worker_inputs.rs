@@ -8,7 +8,7 @@ use relsync_payload::parse_version;
 
 use crate::{
     ReleaseInput,
-    channel::{self, ChannelQuery, ChannelState},
+    channel::{self, ChannelQuery, ChannelState, UnreachableVersions},
 };
 
 pub(crate) struct WorkerInputs {
@@ -24,15 +24,20 @@ impl WorkerInputs {
         load: Option<&LoadState>,
         apply: Option<&ApplyState>,
         channel: Option<&ChannelState>,
+        unreachable: &UnreachableVersions,
     ) -> Self {
         let overdue = apply
             .filter(|apply| apply.overdue)
             .and_then(|apply| apply.revision);
-        let channel_query = ChannelQuery::new(spec, accepted_version(input, load));
+        let is_multi_arch = load
+            .and_then(|it| it.accepted.as_ref())
+            .is_some_and(|it| it.is_multi_arch);
+        let channel_query = ChannelQuery::new(spec, accepted_version(input, load))
+            .map(|query| query.for_multi_arch(is_multi_arch));
         let history = apply.map_or(&input.reported.history, |apply| &apply.history);
         let channel_input = channel_query.as_ref().map(|query| {
             let reach = channel::auto_update_reach(spec, apply);
-            channel::channel_input(spec, reach, history, query, channel)
+            channel::channel_input(spec, reach, history, query, channel, unreachable)
         });
         let request = match input.unreadable.is_empty() {
             true => Request::new(spec, overdue)

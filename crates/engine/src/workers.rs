@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use crate::{
     Event, Observer, Phase, Release, ReleaseInput, ReleaseState, WorkerStates,
-    channel::{Channel, ChannelQuery, ChannelState, Risks},
+    channel::{Channel, ChannelQuery, ChannelState, Risks, UnreachableVersions},
     record::RecordKeeper,
     restarting,
     target::TargetConfig,
@@ -36,6 +36,7 @@ pub(crate) struct Workers {
     stop_applier: CancellationToken,
 
     channel: Channel,
+    unreachable: UnreachableVersions,
     /// Runs only while the spec names a channel.
     channel_task: Option<AbortOnDropHandle<()>>,
     channel_queries: watch::Sender<Option<ChannelQuery>>,
@@ -52,7 +53,15 @@ impl Workers {
     ) -> Self {
         let remembered = ChannelQuery::new(spec, accepted_version(&input, None))
             .map(|query| Arc::new(ChannelState::remembered(query, &input.reported)));
-        let first = WorkerInputs::new(spec, &input, None, None, remembered.as_deref());
+        let unreachable = UnreachableVersions::default();
+        let first = WorkerInputs::new(
+            spec,
+            &input,
+            None,
+            None,
+            remembered.as_deref(),
+            &unreachable,
+        );
         let requests = watch::Sender::new(Arc::new(first.request));
         let policy = watch::Sender::new(Arc::new(first.policy));
         let channel_queries = watch::Sender::new(first.channel_query);
@@ -109,6 +118,7 @@ impl Workers {
             channel_state: channel.state.subscribe(),
             channel,
             channel_task: None,
+            unreachable,
             channel_queries,
         }
     }
@@ -142,12 +152,14 @@ impl Workers {
         let load = self.load_state.borrow_and_update().clone();
         let apply = self.apply_state.borrow_and_update().clone();
         let channel = self.channel_state.borrow_and_update().clone();
+        load.iter().for_each(|load| self.unreachable.observe(load));
         let asked = WorkerInputs::new(
             &spec,
             &input,
             load.as_ref(),
             apply.as_ref(),
             channel.as_deref(),
+            &self.unreachable,
         );
 
         let torn_down = apply.as_ref().is_some_and(|apply| apply.torn_down);

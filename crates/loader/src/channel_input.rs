@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use relsync_api::{ClusterReleaseStatus, ConditionStatus, ConditionalUpdate, Risk};
+use relsync_api::{ClusterReleaseStatus, ConditionStatus, ConditionalUpdate, Recall, Risk};
 use relsync_model::truncate;
 use relsync_payload::parse_version;
 use semver::Version;
@@ -18,6 +18,8 @@ pub struct ChannelInput {
     pub image: Option<Result<String, String>>,
     /// The known risks of each update that the request may turn out to be.
     pub risks: BTreeMap<Version, Vec<KnownRisk>>,
+    /// The versions that the publisher has withdrawn.
+    pub recalls: Vec<Recall>,
     /// The update to take once the spec's own request is met.
     pub automatic: Option<AutoUpdateTarget>,
 }
@@ -48,6 +50,7 @@ impl ChannelInput {
                 .iter()
                 .filter_map(risks)
                 .collect(),
+            recalls: status.recalls.clone(),
             ..Self::default()
         }
     }

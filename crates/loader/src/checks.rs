@@ -15,6 +15,7 @@ mod kubernetes_version;
 mod outcome;
 mod ownership;
 mod prune_limit;
+mod recalled;
 mod risk;
 mod summary;
 mod update_path;
@@ -60,6 +61,8 @@ pub(crate) struct CheckInput<'a> {
     pub spec: &'a ClusterReleaseSpec,
     /// What the channel has against this update.
     pub risks: &'a [KnownRisk],
+    /// The versions that the channel has recalled.
+    pub recalls: &'a [relsync_api::Recall],
     /// For the check Images: how to reach registries, or why that is not known.
     pub registry: Option<&'a Result<Client, String>>,
     /// Where ClusterReleases live, as the operator.
@@ -206,6 +209,10 @@ fn start<'a, 'd: 'a>(
             .registry
             .map(|client| (CheckName::Images, images::check(input, client).boxed())),
     );
+    if !input.recalls.is_empty() {
+        let outcome = recalled::check(transition, &info.version, input.recalls);
+        checks.push((CheckName::Recalled, known(outcome)));
+    }
     let gates: Vec<_> = info
         .config
         .gates

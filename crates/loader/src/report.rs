@@ -32,6 +32,8 @@ pub struct Accepted {
     pub version: semver::Version,
     /// Its payload, by digest.
     pub image: String,
+    /// Whether its metadata says that it runs on several architectures.
+    pub is_multi_arch: bool,
     /// Counts acceptances.
     pub revision: u64,
     /// Identifies the settings that its objects were rendered with.
@@ -54,6 +56,12 @@ impl Accepted {
         Arc::new(Self {
             version: release.version().clone(),
             image: info.image.clone(),
+            is_multi_arch: (release
+                .release()
+                .info
+                .metadata
+                .get("release.openshift.io/architecture"))
+            .is_some_and(|it| it == "multi"),
             revision: info.revision,
             render_settings: info.render_settings.id(),
             rollback_settings: info

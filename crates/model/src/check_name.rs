@@ -20,6 +20,7 @@ pub enum CheckName {
     Ownership,
     PruneLimit,
     Images,
+    Recalled,
     MaintenanceWindow,
     Channel,
     RolledBack,
@@ -33,7 +34,7 @@ pub enum CheckName {
 }
 
 impl CheckName {
-    const BUILT_IN: [Self; 14] = [
+    const BUILT_IN: [Self; 15] = [
         Self::Downgrade,
         Self::UpdatePath,
         Self::KubernetesVersion,
@@ -44,6 +45,7 @@ impl CheckName {
         Self::Ownership,
         Self::PruneLimit,
         Self::Images,
+        Self::Recalled,
         Self::MaintenanceWindow,
         Self::Channel,
         Self::RolledBack,

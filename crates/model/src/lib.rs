@@ -4,6 +4,7 @@
 
 mod applier_record;
 mod baseline;
+mod channel_record;
 mod check_name;
 mod decide;
 mod decode;
@@ -20,6 +21,7 @@ mod upgradeable;
 
 pub use applier_record::*;
 pub use baseline::{Baseline, Revision};
+pub use channel_record::ChannelRecord;
 pub use check_name::CheckName;
 pub use decide::{Action, Intent, NoAction, OrphanCause, WaitCause, decide, may_recreate};
 pub use decode::{UnreadableField, decode_spec, decode_status};

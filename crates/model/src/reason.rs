@@ -63,6 +63,8 @@ pub enum Reason {
     Retrieving,
     /// The channel was read.
     Retrieved,
+    /// The channel has recalled the accepted release.
+    Recalled,
 
     /// The API server does not take the object.
     ApplyFailed,

@@ -128,6 +128,10 @@ pub(crate) fn derive(
         history: apply.history.clone(),
         available_updates,
         conditional_updates,
+        recalls: input
+            .channel
+            .map(|state| state.recalls.clone())
+            .unwrap_or_default(),
         conditions: drafts
             .into_iter()
             .map(|draft| stamp(draft, input.generation, previous, now))

@@ -1,19 +1,23 @@
 //! What a release's channel says of a version, before it is asked for.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use relsync_api::{ConditionStatus, DesiredUpdate, conditions::RETRIEVED_UPDATES};
+use relsync_api::{ClusterRelease, ConditionStatus, DesiredUpdate, conditions::RETRIEVED_UPDATES};
 use relsync_payload::parse_version;
 use relsync_source::{
     Limits,
     updates::{Graph, Upstream},
 };
+use semver::Version;
 
-use crate::{output::one_line, release_view::ReleaseView};
+use crate::{output::one_line, release_view::ReleaseView, releases::Releases};
 
 /// The operator checks the path too, so a slow graph server is not waited for.
 const GRAPH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long the operator may take to read the channel again after an update.
+const UPDATES_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The newest recommended update; none if the accepted release is the newest.
 pub fn latest(release_view: ReleaseView<'_>) -> anyhow::Result<Option<&str>> {
@@ -84,9 +88,58 @@ pub async fn require_one_step(
         .collect();
     let directions = graph.directions(&from, &to, |risk| tolerable.contains(&&risk.name));
     bail!(
-        "{to} is more than one update away; {}. Nothing has changed; ask for each version in turn",
+        "{to} is more than one update away; {}. Nothing has changed; ask for each version in turn, or add --step-by-step --wait",
         directions.unwrap_or_default()
     )
+}
+
+/// The version to install next on the way to `request`, which may be the requested one itself.
+/// None once that is accepted, or if no offered update leads towards it.
+pub async fn next_step(
+    view: ReleaseView<'_>,
+    request: &DesiredUpdate,
+    unreachable: &[Version],
+) -> anyhow::Result<Option<Version>> {
+    let (Some(from), Some(to)) = (view.accepted_version(), &request.version) else {
+        return Ok(None);
+    };
+    let (from, to) = (parse_version(from)?, parse_version(to)?);
+    let is_accepted = |name: &String| request.accept_risks.iter().any(|it| it.name == *name);
+    let tolerated = (view.status.conditional_updates.iter()).filter(|update| {
+        update
+            .risks
+            .iter()
+            .all(|it| it.applies == ConditionStatus::False || is_accepted(&it.name))
+    });
+    let offered = view
+        .status
+        .available_updates
+        .iter()
+        .chain(tolerated.map(|it| &it.release));
+    let mut steps: Vec<_> = offered
+        .filter_map(|it| parse_version(&it.version).ok())
+        .collect();
+    steps.retain(|step| from < *step && *step <= to && !unreachable.contains(step));
+    // Where the graph can be read from here, a step that leads nowhere is not taken.
+    if let Some(graph) = graph(view).await {
+        steps.retain(|step| graph.path(step, &to, |_| true).is_some());
+    }
+    Ok(steps.into_iter().max())
+}
+
+/// Waits until status lists the updates from the release that was just installed.
+pub async fn wait_for_updates(releases: &Releases, name: &str) -> anyhow::Result<ClusterRelease> {
+    let deadline = Instant::now() + UPDATES_TIMEOUT;
+    loop {
+        let release = releases.get(name).await?;
+        let view = ReleaseView::of(&release);
+        let is_listed = !(view.status.available_updates.is_empty()
+            && view.status.conditional_updates.is_empty());
+        if is_listed || Instant::now() >= deadline {
+            return Ok(release);
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }
 
 async fn graph(release_view: ReleaseView<'_>) -> Option<Graph> {

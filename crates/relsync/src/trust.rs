@@ -43,6 +43,15 @@ impl TrustArgs {
 
     /// The policy for the image `digest`.
     pub fn policy(&self, digest: Digest) -> anyhow::Result<Policy> {
+        let mut policy = self.signers()?;
+        for path in &self.signature {
+            policy.add_signature(digest, read(path)?);
+        }
+        Ok(policy)
+    }
+
+    /// The policy for any image, and so without the signatures of `--signature`.
+    pub fn signers(&self) -> anyhow::Result<Policy> {
         let mut policy = self
             .trusted_keys
             .as_deref()
@@ -62,9 +71,6 @@ impl TrustArgs {
         }
         for url in &self.signature_store {
             policy.add_store(url)?;
-        }
-        for path in &self.signature {
-            policy.add_signature(digest, read(path)?);
         }
         Ok(policy)
     }

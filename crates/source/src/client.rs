@@ -10,8 +10,7 @@ use crate::layout::Layout;
 use crate::manifest::{Manifest, Platform};
 use crate::registry::{Access, Repository, Session};
 use crate::{
-    Contents, Digest, Image, Limits, Location, PackedImage, Policy, Reference, RegistryOptions,
-    VerifiedImage,
+    Contents, Digest, Image, Limits, Location, PackedImage, Policy, RegistryOptions, VerifiedImage,
 };
 
 /// Reads and writes images in registries and OCI layouts.
@@ -36,7 +35,7 @@ impl Client {
         })
     }
 
-    /// Fetches the manifest that a [`Reference`] or [`Location`] names, from a mirror if one has it.
+    /// Fetches the manifest that a [`Reference`](crate::Reference) or [`Location`] names, from a mirror if one has it.
     pub async fn resolve(&self, location: impl Into<Location>) -> Result<Image> {
         let location = location.into();
         let mut stores = self.sources(&location)?;
@@ -91,6 +90,22 @@ impl Client {
         crate::unpack::fetch(&image.image, self.http().limits).await
     }
 
+    /// The content of an artifact that [`pack_artifact`](crate::pack_artifact) made.
+    pub async fn fetch_artifact(&self, image: &VerifiedImage, media_type: &str) -> Result<Vec<u8>> {
+        let (image, cap) = (&image.image, self.http().limits.graph());
+        let layer = match image.manifest.fields.layers.as_slice() {
+            [layer] if layer.media_type == media_type => layer,
+            _ => {
+                return Err(ErrorKind::Content.because(format!(
+                    "{} is no artifact of the type {media_type}",
+                    image.location
+                )));
+            }
+        };
+        let content = image.try_stores(|store| store.small_blob(layer, cap, "the artifact"));
+        Ok(content.await?.into())
+    }
+
     /// Writes `image` to a registry or a layout, and returns where it is by digest. If `target`
     /// has no tag, the image's version is the tag.
     pub async fn push(&self, image: &PackedImage, target: impl Into<Location>) -> Result<Location> {
@@ -133,14 +148,12 @@ impl Client {
     }
 
     /// Every tag of `repository`, from a mirror if one has it.
-    pub async fn tags(&self, repository: &Reference) -> Result<Vec<String>> {
+    pub async fn tags(&self, repository: impl Into<Location>) -> Result<Vec<String>> {
         let stores = self.sources(&repository.into())?;
         let listed = first_success(&stores, |store| async move {
             match store {
                 ImageStore::Registry(repository) => repository.tags().await,
-                ImageStore::Layout(_) => {
-                    Err(ErrorKind::Invalid.because("only a registry's tags can be listed"))
-                }
+                ImageStore::Layout(layout) => layout.tags().await,
             }
         });
         Ok(listed.await?.1)

@@ -82,6 +82,17 @@ impl Layout {
             .map(|entry| entry.digest))
     }
 
+    pub async fn tags(&self) -> Result<Vec<String>> {
+        let (prefix, entries) = (self.entry_name(""), self.entries().await?);
+        let names = entries
+            .iter()
+            .filter_map(|entry| entry.annotation(NAME)?.strip_prefix(&prefix));
+        Ok(names
+            .filter(|tag| !tag.contains('/'))
+            .map(Into::into)
+            .collect())
+    }
+
     /// The one image that is neither a signature nor a mirrored workload.
     pub async fn only_release(&self) -> Result<Digest> {
         let name = |entry: &Descriptor| {

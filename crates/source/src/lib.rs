@@ -37,7 +37,7 @@ pub use image::{Image, VerifiedImage};
 pub use layout::write_archive;
 pub use limits::Limits;
 pub use location::{LayoutPath, Location};
-pub use pack::{PackedImage, pack};
+pub use pack::{PackedImage, pack, pack_artifact};
 pub use reference::Reference;
 pub use registry::{Credential, CredentialProviders, Credentials, Mirror, RegistryOptions};
 pub use signature::{Policy, Subject};

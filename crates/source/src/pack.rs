@@ -67,6 +67,28 @@ pub fn pack(files: &BTreeMap<String, Vec<u8>>, version: &str) -> Result<PackedIm
     })
 }
 
+/// Makes an OCI artifact whose one layer is `content`, to be pushed under `tag` by default.
+pub fn pack_artifact(media_type: &str, content: Vec<u8>, tag: &str) -> Result<PackedImage> {
+    crate::reference::check_tag(tag)?;
+    let blobs = [
+        ("application/vnd.oci.empty.v1+json", b"{}".to_vec()),
+        (media_type, content),
+    ]
+    .map(|(media_type, bytes)| (Descriptor::of(media_type, &bytes), Bytes::from(bytes)));
+    let manifest = Manifest::from_json(&json!({
+        "schemaVersion": 2,
+        "mediaType": OCI_MANIFEST,
+        "artifactType": media_type,
+        "config": blobs[0].0,
+        "layers": [blobs[1].0],
+    }))?;
+    Ok(PackedImage {
+        manifest,
+        blobs,
+        default_tag: tag.to_owned(),
+    })
+}
+
 /// A tar archive with no trace of when, where or by whom it was made.
 fn archive(files: &BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
     let mut builder = tar::Builder::new(Vec::new());

@@ -29,6 +29,11 @@ impl Store {
         self.record("engine")
     }
 
+    /// The record of the signed channel, which only the channel task writes.
+    pub fn channel_record(&self) -> Record<relsync_model::ChannelRecord> {
+        self.record("channel")
+    }
+
     /// The history in the applier's record.
     pub async fn history(&self) -> Result<Option<Vec<HistoryEntry>>, StoreError> {
         #[derive(Deserialize)]

@@ -26,13 +26,14 @@ const RULES: &[Rule] = &[
     Rule { name: "payload", may_use: &[], never: &[ASYNC, NETWORK] },
     Rule { name: "net", may_use: &[], never: &[ASYNC, KUBERNETES] },
     Rule { name: "source", may_use: &["net"], never: &[KUBERNETES] },
+    Rule { name: "channel", may_use: &["payload", "net", "source"], never: &[KUBERNETES] },
     Rule { name: "model", may_use: &["api", "payload"], never: &[ASYNC, NETWORK] },
     Rule { name: "cluster", may_use: &["api", "payload", "model", "net"], never: &[&["reqwest"]] },
     Rule { name: "store", may_use: &["api", "payload", "model", "net", "cluster"], never: &[&["reqwest"]] },
     Rule { name: "applier", may_use: &["api", "payload", "model", "net", "cluster", "store"], never: &[&["reqwest"]] },
     Rule { name: "loader", may_use: &["api", "payload", "source", "model", "net", "cluster", "store"], never: &[] },
-    Rule { name: "engine", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader"], never: &[] },
-    Rule { name: "operator", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "engine"], never: &[] },
+    Rule { name: "engine", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "channel"], never: &[] },
+    Rule { name: "operator", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "channel", "engine"], never: &[] },
 ];
 
 /// The crates that `package` links. `cargo metadata` would merge the features of the whole

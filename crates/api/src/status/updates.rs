@@ -20,6 +20,15 @@ pub struct AvailableUpdate {
     pub channels: Vec<String>,
 }
 
+/// A version that its publisher has withdrawn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Recall {
+    /// The version.
+    pub version: String,
+    /// Why, in the publisher's words.
+    pub reason: String,
+}
+
 /// An update with known risks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConditionalUpdate {

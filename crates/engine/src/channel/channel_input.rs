@@ -1,15 +1,15 @@
 //! What the channel's state means for one spec.
 
+use std::collections::BTreeSet;
+
 use relsync_api::{AutoUpdate, ClusterReleaseSpec, HistoryEntry};
 use relsync_applier::ApplyState;
-use relsync_loader::{AutoUpdateTarget, ChannelInput};
-use relsync_model::UpgradeBlocker;
+use relsync_loader::{AutoUpdateTarget, ChannelInput, LoadState, Pending};
+use relsync_model::{CheckName, UpgradeBlocker};
 use relsync_payload::parse_version;
 use semver::Version;
 
-use super::{
-    ChannelQuery, ChannelState, UpdateCandidate, UpdateIndex, update_candidate::EvaluatedRisk,
-};
+use super::{ChannelQuery, ChannelState, UpdateCandidate, update_candidate::EvaluatedRisk};
 
 /// The loader's part of `state`, which may answer an earlier query than `query`.
 pub(crate) fn channel_input(
@@ -18,13 +18,16 @@ pub(crate) fn channel_input(
     history: &[HistoryEntry],
     query: &ChannelQuery,
     state: Option<&ChannelState>,
+    unreachable: &UnreachableVersions,
 ) -> ChannelInput {
     let from = query.from.as_ref();
     let is_answered = state.is_some_and(|it| it.query == *query && it.outcome.is_some());
-    let state = state.filter(|it| it.query.source == query.source && it.query.from == query.from);
+    let state = state.filter(|it| it.query.source == query.source);
+    let recalls = state.map(|it| it.recalls.clone()).unwrap_or_default();
+    let state = state.filter(|it| it.query.from == query.from);
     let candidates = state.map_or(&[][..], |state| &state.candidates);
     let wanted = query.wanted.as_ref().filter(|wanted| Some(*wanted) != from);
-    let automatic = reach.and_then(|reach| automatic(reach, history, from?, candidates));
+    let automatic = reach.and_then(|reach| automatic(reach, history, from?, state?, unreachable));
 
     let desired = spec.desired_update.as_ref();
     let named = desired.and_then(|it| parse_version(it.version.as_ref()?).ok());
@@ -47,8 +50,10 @@ pub(crate) fn channel_input(
 
     ChannelInput {
         from: from.cloned(),
-        // A first install by image has no use for the channel, whose answer would restart it.
-        is_awaited: !is_answered && (from.is_some() || wanted.is_some()),
+        // A first install by image waits only for a channel that can recall it.
+        is_awaited: !is_answered
+            && (from.is_some() || wanted.is_some() || query.source.signed_name().is_some()),
+        recalls,
         image: wanted.map(|wanted| resolve(spec, history, query, state, wanted)),
         risks: risky
             .map(|candidate| {
@@ -90,12 +95,13 @@ fn automatic<'a>(
     reach: AutoUpdate,
     history: &[HistoryEntry],
     from: &Version,
-    candidates: &'a [UpdateCandidate],
+    state: &'a ChannelState,
+    unreachable: &UnreachableVersions,
 ) -> Option<&'a UpdateCandidate> {
     history
         .first()
         .filter(|newest| newest.is_completed() && has_version(newest, from))?;
-    candidates.iter().find(|candidate| {
+    let eligible = state.offered().filter(|candidate| {
         let to = &candidate.version;
         candidate.is_recommended()
             && to.cmp_precedence(from).is_gt()
@@ -104,7 +110,48 @@ fn automatic<'a>(
             && (reach == AutoUpdate::Minor || to.minor == from.minor)
             // A newer version in history is one that somebody rolled back.
             && !history.iter().any(|entry| has_version(entry, to))
-    })
+    });
+    let eligible: Vec<_> = eligible.collect();
+    let knows_paths = state
+        .index
+        .as_ref()
+        .is_some_and(|index| index.graph().is_some());
+    let untried = eligible
+        .iter()
+        .find(|it| knows_paths || !unreachable.versions.contains(&it.version));
+    untried.or(eligible.first()).copied()
+}
+
+/// The versions that the UpdatePath check has rejected from the accepted one. Tags say nothing of
+/// paths, so an automatic update tries older tags in turn until it finds the required step.
+#[derive(Default)]
+pub(crate) struct UnreachableVersions {
+    from: Option<Version>,
+    versions: BTreeSet<Version>,
+}
+
+impl UnreachableVersions {
+    pub fn observe(&mut self, load: &LoadState) {
+        let from = load.accepted.as_ref().map(|accepted| &accepted.version);
+        if self.from.as_ref() != from {
+            *self = Self {
+                from: from.cloned(),
+                ..Self::default()
+            };
+        }
+        if let Some(Pending::Rejected(rejection)) = &load.pending
+            && let candidate = &rejection.candidate
+            && (candidate.checks.iter())
+                .any(|it| it.result.refuses() && it.name == CheckName::UpdatePath.to_string())
+        {
+            self.versions.extend(
+                candidate
+                    .version
+                    .as_deref()
+                    .and_then(|it| parse_version(it).ok()),
+            );
+        }
+    }
 }
 
 /// The image of `wanted`, or what to do instead.
@@ -136,7 +183,11 @@ fn resolve(
         format!("channel {channel} has no version {wanted}; choose one of status.availableUpdates, or set spec.desiredUpdate.image")
     })?;
     let is_forced = spec.desired_update.as_ref().is_some_and(|it| it.force);
-    let (UpdateIndex::Graph(graph), Some(from), false) = (index, &query.from, is_forced) else {
+    // The check Recalled rejects a recalled version, and gives the publisher's reason.
+    let is_recalled =
+        state.is_some_and(|it| it.recalls.iter().any(|it| it.version == wanted.to_string()));
+    let (Some(graph), Some(from), false) = (index.graph(), &query.from, is_forced || is_recalled)
+    else {
         return Ok(image.to_owned());
     };
     let evaluated_risks = || candidates.iter().flat_map(|candidate| &candidate.risks);

@@ -1,8 +1,9 @@
-//! The releases of a channel, from an update graph or from a repository's tags.
+//! The releases of a channel, from an update graph, a signed channel or a repository's tags.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use relsync_api::AvailableUpdate;
+use jiff::Timestamp;
+use relsync_api::{AvailableUpdate, Recall};
 use relsync_loader::{LoadContext, Secrets};
 use relsync_payload::{VersionRange, parse_version};
 use relsync_source::{
@@ -11,7 +12,9 @@ use relsync_source::{
 };
 use semver::Version;
 
-use super::{ChannelFailure, Source, UpdateCandidate, update_candidate::EvaluatedRisk};
+use super::{
+    ChannelFailure, ChannelQuery, Source, UpdateCandidate, update_candidate::EvaluatedRisk,
+};
 
 const DEADLINE: Duration = Duration::from_mins(1);
 /// Updates share their risks in a graph, and each gets its own copy here.
@@ -21,34 +24,61 @@ pub(super) enum UpdateIndex {
     Graph(Graph),
     /// The image of each version in the channel's range.
     Tags(BTreeMap<Version, String>),
+    Signed(SignedIndex),
 }
 
+/// A signed channel, as it applies to this site.
+pub(super) struct SignedIndex {
+    pub graph: Graph,
+    pub sequence: u64,
+    /// When each phased release begins to be offered here.
+    pub offered_at: BTreeMap<Version, Timestamp>,
+    pub recalls: Vec<Recall>,
+}
+
+/// Reads an update graph, or a repository's tags.
 pub(super) async fn fetch(
     context: &LoadContext,
-    source: &Source,
+    query: &ChannelQuery,
 ) -> Result<Arc<UpdateIndex>, ChannelFailure> {
     let mut secrets = Secrets::new(&context.management_cluster, &context.namespace);
-    let read = async {
-        match source.upstream.strip_prefix("oci://") {
-            Some(repository) => tags(context, source, repository, &mut secrets).await,
-            None => graph(context, source, &mut secrets).await,
-        }
+    let read = match query.source.upstream.starts_with("oci://") {
+        true => tags(context, &query.source, &mut secrets).await,
+        false => graph(context, &query.source, query.arch, &mut secrets).await,
     };
+    read.map(Arc::new)
+}
+
+/// Fails a `reading` that takes too long.
+pub(super) async fn within_deadline<T>(
+    reading: impl Future<Output = Result<T, ChannelFailure>>,
+) -> Result<T, ChannelFailure> {
     let late = |_| {
         ChannelFailure::new(
             "RemoteFailed",
             format!("the upstream did not answer within {DEADLINE:?}"),
         )
     };
-    tokio::time::timeout(DEADLINE, read)
+    tokio::time::timeout(DEADLINE, reading)
         .await
         .map_err(late)?
-        .map(Arc::new)
+}
+
+/// The repository of an `oci://` upstream.
+pub(super) fn repository(source: &Source) -> Result<Reference, ChannelFailure> {
+    let repository: Reference = source.upstream.trim_start_matches("oci://").parse()?;
+    if repository.tag().is_some() || repository.digest().is_some() {
+        return Err(invalid(
+            "spec.upstream names an image; leave out its tag or digest",
+        ));
+    }
+    Ok(repository)
 }
 
 async fn graph(
     context: &LoadContext,
     source: &Source,
+    arch: &str,
     secrets: &mut Secrets,
 ) -> Result<UpdateIndex, ChannelFailure> {
     if source.upstream.is_empty() {
@@ -64,30 +94,22 @@ async fn graph(
         context.options.source_limits,
     )?;
     Ok(UpdateIndex::Graph(
-        upstream
-            .graph(&source.channel, Upstream::native_arch())
-            .await?,
+        upstream.graph(&source.channel, arch).await?,
     ))
 }
 
 async fn tags(
     context: &LoadContext,
     source: &Source,
-    repository: &str,
     secrets: &mut Secrets,
 ) -> Result<UpdateIndex, ChannelFailure> {
     let range: VersionRange = source.channel.parse().map_err(|cause| {
         ChannelFailure::new(
             "InvalidChannel",
-            format!("with an oci:// upstream, spec.channel selects tags, and {cause}"),
+            format!("with an oci:// upstream, spec.channel is a lowercase name or a range of tags, and {cause}"),
         )
     })?;
-    let repository: Reference = repository.parse()?;
-    if repository.tag().is_some() || repository.digest().is_some() {
-        return Err(invalid(
-            "spec.upstream names an image; leave out its tag or digest",
-        ));
-    }
+    let repository = repository(source)?;
     let client = relsync_loader::registry_client(&source.registry, &context.options, secrets).await;
     let tags = client.map_err(invalid)?.tags(&repository).await?;
     let takes_prereleases = source.channel.contains('-');
@@ -101,7 +123,7 @@ async fn tags(
     Ok(UpdateIndex::Tags(tags.iter().filter_map(release).collect()))
 }
 
-fn invalid(cause: impl ToString) -> ChannelFailure {
+pub(super) fn invalid(cause: impl ToString) -> ChannelFailure {
     ChannelFailure::new("InvalidUpstream", cause)
 }
 
@@ -137,7 +159,7 @@ impl UpdateIndex {
                     })
                     .collect())
             }
-            Self::Graph(graph) => {
+            Self::Graph(graph) | Self::Signed(SignedIndex { graph, .. }) => {
                 let updates = graph.updates(from).ok_or_else(|| {
                     ChannelFailure::new(
                         "VersionNotFound",
@@ -156,10 +178,26 @@ impl UpdateIndex {
         }
     }
 
+    pub fn graph(&self) -> Option<&Graph> {
+        match self {
+            Self::Graph(graph) | Self::Signed(SignedIndex { graph, .. }) => Some(graph),
+            Self::Tags(_) => None,
+        }
+    }
+
+    pub fn signed(&self) -> Option<&SignedIndex> {
+        match self {
+            Self::Signed(signed) => Some(signed),
+            _ => None,
+        }
+    }
+
     /// The payload of `version`, whether or not an update leads there.
     pub fn image(&self, version: &Version) -> Option<&str> {
         match self {
-            Self::Graph(graph) => graph.release(version).map(|release| &*release.image),
+            Self::Graph(graph) | Self::Signed(SignedIndex { graph, .. }) => {
+                graph.release(version).map(|release| &*release.image)
+            }
             Self::Tags(images) => images.get(version).map(String::as_str),
         }
     }

@@ -23,6 +23,11 @@ pub(crate) fn conclude(
 ) -> Commit {
     let id = request.id_of(target);
     let mut next = state.cleared(request, new_pin(request, target, &result));
+    // A signed channel may have recalled the version of a first install.
+    let is_install = state.accepted().is_none() && result.loaded.is_some();
+    if is_install && request.channel_input(None).is_some_and(|it| it.is_awaited) {
+        return state.await_channel(id, LoadStep::PreconditionChecks, result.candidate, now);
+    }
     if let Some(from) = update_from(state, &result, history) {
         if request.awaits_channel(Some(from)) {
             return state.await_channel(id, LoadStep::PreconditionChecks, result.candidate, now);

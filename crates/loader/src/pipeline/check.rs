@@ -81,6 +81,7 @@ impl Attempt<'_> {
             registry: registry.as_ref(),
             name: &context.name,
             spec: &spec,
+            recalls: channel.map_or(&[], |it| &it.recalls),
             risks: risks.map_or(&[], Vec::as_slice),
             management_cluster: &context.management_cluster,
             target: &context.target,

@@ -9,7 +9,7 @@ use super::{
     acceptance::{release_accepted, signer_trusted},
     draft::{ConditionDraft, draft},
     rollout::{available, failing, progressing, upgradeable},
-    updates::retrieved_updates,
+    updates::{recalled, retrieved_updates},
 };
 
 pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<ConditionDraft> {
@@ -29,6 +29,7 @@ pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<Condi
         retrieved_updates(input),
     ];
     all.extend(signer_trusted(input));
+    all.extend(recalled(input));
     all.extend([ready, reconciling, stalled]);
     all
 }

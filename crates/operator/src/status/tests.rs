@@ -94,6 +94,7 @@ prop_compose! {
     ) -> Moment {
         let revision = Some(completed.len() as u64 + lead).filter(|revision| *revision > 0);
         let accepted = revision.map(|revision| Arc::new(Accepted {
+        is_multi_arch: false,
             version: version(revision),
             image: format!("r@{revision}"),
             revision,

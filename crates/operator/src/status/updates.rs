@@ -1,6 +1,9 @@
 //! What status says of the channel.
 
-use relsync_api::{ConditionStatus, conditions::RETRIEVED_UPDATES};
+use relsync_api::{
+    ConditionStatus,
+    conditions::{RECALLED, RETRIEVED_UPDATES},
+};
 use relsync_model::Reason;
 
 use super::{
@@ -44,4 +47,34 @@ pub(super) fn retrieved_updates(input: &StatusInput) -> ConditionDraft {
             format!("Reading channel {channel}."),
         ),
     }
+}
+
+/// None unless the release follows a signed channel.
+pub(super) fn recalled(input: &StatusInput) -> Option<ConditionDraft> {
+    let version = input.load.accepted.as_ref()?.version.to_string();
+    let channel = input.channel.filter(|it| it.is_signed())?;
+    Some(
+        match channel.recalls.iter().find(|it| it.version == version) {
+            Some(recall) => draft(
+                RECALLED,
+                true,
+                Reason::Recalled,
+                format!("{version} is recalled by its publisher: {}", recall.reason),
+            ),
+            None if channel.is_known() => draft(RECALLED, false, Reason::AsExpected, ""),
+            None => match input
+                .observed_status
+                .condition(RECALLED)
+                .filter(|it| it.status == false.into())
+            {
+                Some(earlier) => ConditionDraft::carried_over(RECALLED, earlier),
+                None => draft(
+                    RECALLED,
+                    ConditionStatus::Unknown,
+                    Reason::Retrieving,
+                    "The channel has not been read.",
+                ),
+            },
+        },
+    )
 }

@@ -1,6 +1,7 @@
 //! One module per subcommand, each with its `Args` and its `run`.
 
 mod build;
+mod channel;
 mod completions;
 mod crds;
 mod graph;
@@ -38,6 +39,7 @@ pub enum Command {
     Crds(crds::Args),
     Verify(verify::Args),
     Mirror(mirror::Args),
+    Channel(channel::Args),
     Completions(completions::Args),
 }
 
@@ -60,6 +62,7 @@ impl Command {
             Self::Operator(args) => operator::run(args).await,
             Self::Crds(args) => crds::run(args).await,
             Self::Verify(args) => verify::run(args).await,
+            Self::Channel(args) => channel::run(args).await,
             Self::Mirror(args) => mirror::run(args).await,
         }
     }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
-use relsync_api::{AcceptedRisk, DesiredUpdate, Waiver, payload_digest};
+use relsync_api::{AcceptedRisk, ClusterRelease, DesiredUpdate, Waiver, payload_digest};
 use relsync_payload::parse_version;
 use relsync_source::Reference;
 
@@ -24,6 +24,7 @@ use crate::{
 #[command(after_help = "Examples:
   relsync update platform --to-image registry.example/platform:1.3.0 --wait
   relsync update platform --to 1.3.0 --waive CRDUpgradeSafety
+  relsync update platform --to 2.0.0 --step-by-step --wait
   relsync update platform --to-latest
   relsync update platform --clear")]
 pub struct Args {
@@ -39,6 +40,9 @@ pub struct Args {
     /// Update in spite of this known risk, named by the channel; may be repeated
     #[arg(long, value_name = "NAME", conflicts_with = "clear")]
     accept_risk: Vec<String>,
+    /// Install each version that the path to --to requires, waiting for one before the next
+    #[arg(long, requires_all = ["to", "wait"], conflicts_with_all = ["force", "to_latest", "to_image", "clear"])]
+    step_by_step: bool,
     /// Waive every check but Ownership. The signature is still required
     #[arg(long, conflicts_with = "clear")]
     force: bool,
@@ -73,7 +77,13 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         parse_version(version).context("--to")?;
     }
     let releases = Releases::connect(&args.cluster).await?;
-    let release = releases.get(&args.name).await?;
+    let mut release = releases.get(&args.name).await?;
+    if args.step_by_step {
+        match args.take_steps(&releases, release).await? {
+            Some(stuck) => release = stuck,
+            None => return Ok(ExitCode::SUCCESS),
+        }
+    }
     let before = ReleaseView::of(&release);
     if args.target.to_latest {
         let Some(latest) = channel::latest(before)? else {
@@ -99,6 +109,52 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
+    /// Installs the versions on the way to `--to`, and then that one. If no offered update leads
+    /// on, it returns the release, so that a plain request gets the reason from the operator.
+    async fn take_steps(
+        &self,
+        releases: &Releases,
+        mut release: ClusterRelease,
+    ) -> anyhow::Result<Option<ClusterRelease>> {
+        let mut unreachable = Vec::new();
+        loop {
+            let before = ReleaseView::of(&release);
+            let request = self.request(before)?.unwrap_or_default();
+            let Some(step) = channel::next_step(before, &request, &unreachable).await? else {
+                return Ok(Some(release));
+            };
+            let is_last = request
+                .version
+                .as_deref()
+                .map(parse_version)
+                .transpose()?
+                .as_ref()
+                == Some(&step);
+            let request = DesiredUpdate {
+                version: Some(step.to_string()),
+                ..request
+            };
+            let written = releases.request(&release, Some(&request)).await?;
+            output::announce(&describe_request(before, &request));
+            let outcome = self.wait.finish(releases, written).await;
+            release = releases.get(&self.name).await?;
+            let candidate = release.status.as_ref().and_then(|it| it.candidate.as_ref());
+            let mut checks = candidate.into_iter().flat_map(|it| &it.checks);
+            match outcome {
+                Ok(_) if is_last => return Ok(None),
+                Ok(_) => {
+                    unreachable.clear();
+                    release = channel::wait_for_updates(releases, &self.name).await?;
+                }
+                // Tags say nothing of paths, so an older one is tried.
+                Err(_) if checks.any(|it| it.name == "UpdatePath" && it.result.refuses()) => {
+                    unreachable.push(step)
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     fn request(&self, before: ReleaseView) -> anyhow::Result<Option<DesiredUpdate>> {
         if self.target.clear {
             return Ok(None);

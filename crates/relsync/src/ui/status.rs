@@ -170,6 +170,9 @@ fn warnings(page: &mut Page, release_view: ReleaseView) {
     if let Some(failing) = release_view.when(FAILING, true) {
         field(page, "Failing", Tone::Bad, &failing.message);
     }
+    if let Some(recalled) = release_view.when(RECALLED, true) {
+        field(page, "Recalled", Tone::Bad, &recalled.message);
+    }
     if release_view.release.spec.suspend {
         let text = "nothing is rolled out, repaired or pruned";
         field(page, "Suspended", Tone::Warning, text);

@@ -61,6 +61,29 @@ pub struct Update<'a> {
 }
 
 impl Graph {
+    /// A graph of `releases`, each with the risks of every update to it. `leads` says whether
+    /// there is an update from the first position to the second.
+    pub fn new(releases: Vec<(Release, Vec<Risk>)>, leads: impl Fn(usize, usize) -> bool) -> Self {
+        let (mut graph, mut risks_of) = (Self::default(), Vec::new());
+        for (position, (release, risks)) in releases.into_iter().enumerate() {
+            risks_of.push(graph.risks.len()..graph.risks.len() + risks.len());
+            graph.risks.extend(risks);
+            graph.positions.insert(release.version.clone(), position);
+            graph.releases.push(release);
+        }
+        let edges_from = |from| {
+            let targets = risks_of
+                .iter()
+                .enumerate()
+                .filter(|(to, _)| leads(from, *to));
+            targets
+                .map(|(to, risks)| (to, risks.clone().collect()))
+                .collect()
+        };
+        graph.edges = (0..risks_of.len()).map(edges_from).collect();
+        graph
+    }
+
     /// Every release, in no particular order.
     pub fn releases(&self) -> &[Release] {
         &self.releases

@@ -105,6 +105,16 @@ tests:
   - {eval_time: 60m, expr: *blocked, exp_samples: *p}
   - {eval_time: 61m, expr: *blocked}
 
+- name: a recall alerts at once, until the release is left
+  interval: 1m
+  input_series:
+  - {series: 'relsync_release_condition{name="p", condition="Recalled"}', values: 0 1 0}
+  - {series: 'relsync_release_condition{name="unknown", condition="Recalled"}', values: -1+0x2}
+  promql_expr_test:
+  - {eval_time: 0m, expr: &recalled 'count by (name) (ALERTS{alertname="ClusterReleaseRecalled", alertstate="firing"})'}
+  - {eval_time: 1m, expr: *recalled, exp_samples: *p}
+  - {eval_time: 2m, expr: *recalled}
+
 - name: an unreadable channel alerts, and no channel does not
   interval: 1m
   input_series:

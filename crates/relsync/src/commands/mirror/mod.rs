@@ -1,5 +1,6 @@
 //! `relsync mirror`.
 
+mod channels;
 mod destination;
 mod progress;
 mod workloads;
@@ -21,7 +22,7 @@ use progress::Bars;
 
 const CONCURRENT_IMAGES: usize = 4;
 
-/// Copy a release, its signatures and its workloads' images, for a site with no internet
+/// Copy a release, its signatures, its images and its channels, for a site with no internet
 ///
 /// Digests and signatures are kept, and what is already there is skipped. Given a signer to
 /// trust, it checks the release before the copy and again after it.
@@ -103,6 +104,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     signatures += client.copy(&release, &target, bar.reporter()).await?;
     bar.finish();
     bars.finish();
+    // After the release, so that a channel never offers it before it is there.
+    let signers = args.trust.names_a_signer().then_some(&policy);
+    channels::copy(&client, &source, &release, &destination, signers).await?;
 
     let copy = target.with_digest(release.digest());
     if args.trust.names_a_signer() {
