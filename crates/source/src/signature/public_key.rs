@@ -100,12 +100,12 @@ impl Key {
 /// Each SHA-2 hash of `data`. A signature does not say which one it is over. Leading zeros fill
 /// a hash to `length` without changing its value, since the library rejects a much shorter one.
 fn hashes(data: &[u8], length: usize) -> impl Iterator<Item = Vec<u8>> {
-    let hashes: [fn(&[u8]) -> Vec<u8>; 4] = [
-        |data| Sha256::digest(data).to_vec(),
-        |data| Sha384::digest(data).to_vec(),
-        |data| Sha512::digest(data).to_vec(),
-        |data| Sha224::digest(data).to_vec(),
+    let hashes = [
+        Sha256::digest(data).to_vec(),
+        Sha384::digest(data).to_vec(),
+        Sha512::digest(data).to_vec(),
+        Sha224::digest(data).to_vec(),
     ];
-    let hashes = hashes.into_iter().map(move |hash| hash(data));
+    let hashes = hashes.into_iter();
     hashes.map(move |hash| [vec![0; length.saturating_sub(hash.len())], hash].concat())
 }

@@ -137,3 +137,56 @@ fn cosign_2s_keyless_signature_verifies_unless_it_is_late_or_of_another_image() 
     );
     assert_rejected(verify(&image, ISSUER, SUBJECT, &root), "another image");
 }
+
+#[test]
+fn a_timestamp_authority_with_an_rsa_key_is_named_as_the_cause() {
+    if !tools::available(&["openssl"]) {
+        return;
+    }
+    let (registry, sigstore, dir) = (Registry::start(), Sigstore::new(), scratch_dir("tsa"));
+    let image = release(&registry, "1.0.0");
+    let mut bundle = sigstore.bundle(&image, SIGNATURE, SIGNED_AT);
+    let signature = bundle["dsseEnvelope"]["signatures"][0]["sig"]
+        .as_str()
+        .unwrap();
+    std::fs::write(
+        dir.join("signature"),
+        BASE64_STANDARD.decode(signature).unwrap(),
+    )
+    .unwrap();
+    let config = "[tsa]\ndefault_tsa=t\n[t]\nserial=serial\ndefault_policy=1.2.3.4.1\ndigests=sha256\nsigner_digest=sha256\ness_cert_id_alg=sha256\n";
+    write_files(
+        &dir,
+        &[
+            ("tsa.cnf", config),
+            ("serial", "01"),
+            ("usage", "extendedKeyUsage=critical,timeStamping"),
+        ],
+    );
+    for command in [
+        "req -x509 -nodes -newkey rsa:2048 -subj /CN=root -keyout root.key -out root.crt",
+        "req -new -nodes -newkey rsa:2048 -subj /CN=tsa -keyout tsa.key -out tsa.csr",
+        "x509 -req -in tsa.csr -CA root.crt -CAkey root.key -CAcreateserial -extfile usage -out tsa.crt",
+        "x509 -in root.crt -outform DER -out root.der",
+        "x509 -in tsa.crt -outform DER -out tsa.der",
+        "ts -query -data signature -sha256 -cert -out query",
+        "ts -reply -config tsa.cnf -queryfile query -signer tsa.crt -inkey tsa.key -out reply",
+    ] {
+        Run::tool("openssl", &[])
+            .args(command.split(' '))
+            .dir(&dir)
+            .ok();
+    }
+    let file = |name| base64(std::fs::read(dir.join(name)).unwrap());
+    bundle["verificationMaterial"]["timestampVerificationData"] =
+        json!({"rfc3161Timestamps": [{"signedTimestamp": file("reply")}]});
+    attach(&registry, &image, &bundle);
+    let mut root = sigstore.trusted_root();
+    let chain = ["tsa.der", "root.der"].map(|name| json!({"rawBytes": file(name)}));
+    (root["tlogs"], root["timestampAuthorities"]) =
+        (json!([]), json!([{"certChain": {"certificates": chain}}]));
+    assert_rejected(
+        verify(&image, ISSUER, SUBJECT, &root),
+        "timestamp authority signs with RSA",
+    );
+}
