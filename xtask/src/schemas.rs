@@ -1,7 +1,7 @@
 //! `cargo xtask schemas`: the schemas of Kubernetes' kinds, from a real API server's OpenAPI
 //! documents, reduced to what a CRD's schema can say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::{Context, Result};
 use relsync_lab::http::{Method, send};
@@ -54,15 +54,15 @@ pub fn run() -> Result<()> {
     }
     let (mut definitions, mut pending) = (BTreeMap::new(), Vec::from_iter(kinds.values().cloned()));
     while let Some(name) = pending.pop() {
-        if !definitions.contains_key(&name) {
-            let mut schema = all[&name].clone();
+        if let Entry::Vacant(entry) = definitions.entry(name) {
+            let mut schema = all[entry.key()].clone();
             // relsync drops a manifest's status.
             if schema["x-kubernetes-group-version-kind"].is_array() {
                 schema["properties"]
                     .as_object_mut()
                     .map(|fields| fields.remove("status"));
             }
-            definitions.insert(name, reduce(&schema, &mut pending));
+            entry.insert(reduce(&schema, &mut pending));
         }
     }
     let server = get("/version")?;

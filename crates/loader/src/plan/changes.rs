@@ -167,7 +167,7 @@ fn with_states(
         }
     };
     let states = redact::comparable(&change.id, [before, after]);
-    (states[0] != states[1] || change.action == Action::Recreate).then(|| Change {
+    (states[0] != states[1] || change.action == Action::Recreate).then_some(Change {
         states: Some(states),
         ..change
     })
