@@ -181,6 +181,40 @@ spec:
                 - Repair
                 - Report
                 type: string
+              healthRules:
+                description: >-
+                  How to judge the health of objects, by kind. These outrank the release's own
+                  rules and the built-in ones.
+                items:
+                  description: How to judge the objects of one kind, in CEL over the object, `self`.
+                  properties:
+                    failed:
+                      description: An object has failed when this holds, whatever `ready` says.
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    group:
+                      description: The kind's API group; empty for the core group.
+                      type: string
+                    kind:
+                      description: The kind.
+                      minLength: 1
+                      type: string
+                    ready:
+                      description: An object is healthy when this holds.
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - kind
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set ready, failed or both
+                    rule: has(self.ready) || has(self.failed)
+                maxItems: 100
+                type: array
               imageMirrors:
                 description: Rewrites the images of the release's workloads.
                 items:
@@ -431,6 +465,16 @@ spec:
                     - RunLevels
                     - Parallel
                     type: string
+                  minHealthyTime:
+                    description: |-
+                      How long each run level that a rollout changes must stay healthy, with no container restart,
+                      before it is done. This time is added to `progressDeadline`. The default is 0s.
+                    maxLength: 32
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 0s, 90s or 4m
+                      rule: self.matches('^(0|([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?([0-9]{1,7}ms)?)$')
                   progressDeadline:
                     default: 30m
                     description: How long a rollout may take before the release counts as failing.
@@ -714,6 +758,22 @@ spec:
                     items:
                       type: string
                     type: array
+                  warnings:
+                    description: What the preflight checks and the API server warn of.
+                    items:
+                      description: Something to look at that does not block a release.
+                      properties:
+                        message:
+                          description: What was found.
+                          type: string
+                        source:
+                          description: "Where it comes from: a preflight check's name, or `Overrides`."
+                          type: string
+                      required:
+                      - message
+                      - source
+                      type: object
+                    type: array
                 type: object
               capabilities:
                 description: The accepted release's optional capabilities.
@@ -832,7 +892,7 @@ spec:
                 type: array
               conditions:
                 description: |-
-                  ReleaseAccepted, Available, Progressing, Failing, Upgradeable, RetrievedUpdates,
+                  ReleaseAccepted, Available, Progressing, Failing, Healthy, Upgradeable, RetrievedUpdates,
                   SignerTrusted, Recalled, Ready, Reconciling and Stalled.
                 items:
                   description: One aspect of the current state, in the shape of `metav1.Condition`.
@@ -1146,6 +1206,24 @@ spec:
                   lost store does not lead back to that release.
                 nullable: true
                 type: string
+              warnings:
+                description: |-
+                  What the preflight checks and the API server warned of when the release was accepted, and
+                  overrides that match no object. None of it blocks a rollout.
+                items:
+                  description: Something to look at that does not block a release.
+                  properties:
+                    message:
+                      description: What was found.
+                      type: string
+                    source:
+                      description: "Where it comes from: a preflight check's name, or `Overrides`."
+                      type: string
+                  required:
+                  - message
+                  - source
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -11,6 +11,7 @@ mod plan;
 mod plan_matches_rollout;
 mod recovery;
 mod versions;
+mod warnings;
 
 use jiff::Timestamp;
 use relsync_lab::{Audit, Release, Request, prelude::*};

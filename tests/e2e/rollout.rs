@@ -3,6 +3,7 @@
 pub mod adoption;
 mod applying;
 mod drift;
+mod health;
 mod interruptions;
 mod ordering;
 mod pruning;

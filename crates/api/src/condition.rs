@@ -17,13 +17,15 @@ pub mod conditions {
     pub const PROGRESSING: &str = "Progressing";
     /// Whether the accepted release cannot be applied, is unhealthy or is past its deadline.
     pub const FAILING: &str = "Failing";
+    /// Whether every object exists and is healthy now, with no grace period.
+    pub const HEALTHY: &str = "Healthy";
     /// Whether minor and major updates may start.
     pub const UPGRADEABLE: &str = "Upgradeable";
     /// Whether the signed channel has recalled the accepted release.
     pub const RECALLED: &str = "Recalled";
     /// Whether the channel could be read.
     pub const RETRIEVED_UPDATES: &str = "RetrievedUpdates";
-    /// Whether the requested release is accepted, completed and not failing.
+    /// Whether the requested release is accepted, completed, not failing and lacks no object.
     pub const READY: &str = "Ready";
     /// kstatus: work is under way.
     pub const RECONCILING: &str = "Reconciling";

@@ -100,6 +100,10 @@ pub struct ClusterReleaseSpec {
     /// Whether edited and deleted objects are repaired (`Repair`) or only listed in status (`Report`).
     #[serde(default)]
     pub drift: DriftPolicy,
+    /// How to judge the health of objects, by kind. These outrank the release's own rules and the built-in ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub health_rules: Vec<HealthRule>,
     /// Exceptions for single objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
@@ -146,6 +150,7 @@ impl Default for ClusterReleaseSpec {
             image_mirrors: Vec::new(),
             rollout: Rollout::default(),
             drift: DriftPolicy::default(),
+            health_rules: Vec::new(),
             overrides: Vec::new(),
             suspend: false,
             deletion_policy: DeletionPolicy::default(),

@@ -38,6 +38,10 @@ pub struct ClusterReleaseStatus {
     /// Objects that the release dropped and that still exist, with the reason: the first 20.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<ObjectNote>,
+    /// What the preflight checks and the API server warned of when the release was accepted, and
+    /// overrides that match no object. None of it blocks a rollout.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
     /// The accepted release's optional capabilities.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
@@ -54,7 +58,7 @@ pub struct ClusterReleaseStatus {
     /// The versions that the signed channel has recalled, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recalls: Vec<Recall>,
-    /// ReleaseAccepted, Available, Progressing, Failing, Upgradeable, RetrievedUpdates,
+    /// ReleaseAccepted, Available, Progressing, Failing, Healthy, Upgradeable, RetrievedUpdates,
     /// SignerTrusted, Recalled, Ready, Reconciling and Stalled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -115,6 +119,9 @@ pub struct Candidate {
     /// Every preflight check's result, once the payload has loaded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
+    /// What the preflight checks and the API server warn of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
     /// When the maintenance window opens, if that is all that it waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub starts_at: Option<Time>,
@@ -122,6 +129,21 @@ pub struct Candidate {
     /// applied to the accepted release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_settings: Vec<String>,
+}
+
+/// Something to look at that does not block a release.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Warning {
+    /// Where it comes from: a preflight check's name, or `Overrides`.
+    pub source: String,
+    /// What was found.
+    pub message: String,
+}
+
+impl std::fmt::Display for Warning {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.source, self.message)
+    }
 }
 
 /// The result of one preflight check.

@@ -65,7 +65,7 @@ impl JsonSchema for Time {
 }
 
 /// A positive duration such as `90s` or `1h30m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Duration(std::time::Duration);
 
@@ -108,6 +108,9 @@ impl From<Duration> for String {
 
 impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_zero() {
+            return f.write_str("0s");
+        }
         let seconds = self.0.as_secs();
         let parts = [
             (seconds / 3600, "h"),
@@ -137,6 +140,29 @@ impl JsonSchema for Duration {
             }],
         })
     }
+}
+
+/// Reads a duration that may be zero.
+pub(crate) fn zero_or_more<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Duration, D::Error> {
+    let text = String::deserialize(from)?;
+    match text == "0" || text.parse().is_ok_and(|it: SignedDuration| it.is_zero()) {
+        true => Ok(Duration::default()),
+        false => text.parse().map_err(serde::de::Error::custom),
+    }
+}
+
+pub(crate) fn zero_or_more_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "minLength": 1,
+        "maxLength": 32,
+        "x-kubernetes-validations": [{
+            "rule": "self.matches('^(0|([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?([0-9]{1,7}ms)?)$')",
+            "message": "must be a duration such as 0s, 90s or 4m",
+        }],
+    })
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@
 
 mod health;
 mod order;
-
+mod probe;
 mod reconcile;
 mod repair_backoff;
 mod rollout;
@@ -17,5 +17,8 @@ mod task;
 #[cfg(test)]
 mod testing;
 
-pub use state::{ApplyEvent, ApplyState, Blocked, ComponentReport, Notes};
+pub use health::{Health, HealthJudge, Verdict, root_cause};
+pub use state::{
+    ApplyEvent, ApplyState, Blocked, ComponentReport, HealthReport, Notes, UnmatchedOverride,
+};
 pub use task::Applier;

@@ -55,6 +55,7 @@ pub(crate) struct ApplyOrder {
     components: Vec<Component>,
     /// The components before this one have started.
     started: usize,
+    is_held: bool,
     /// Objects whose step has come, by the object that they still wait for.
     parked: HashMap<usize, Vec<usize>>,
     /// Objects whose step has come, and whose waits are to be looked at.
@@ -93,6 +94,7 @@ impl ApplyOrder {
             positions,
             components,
             started: 0,
+            is_held: false,
             parked: HashMap::new(),
             due: Vec::new(),
         }
@@ -152,6 +154,22 @@ impl ApplyOrder {
         &self.components
     }
 
+    /// The index of the first object whose run level has not begun.
+    pub fn begun_objects(&self) -> usize {
+        (self.components[..self.started].last()).map_or(0, |it| it.objects.end)
+    }
+
+    pub fn is_begun_healthy(&self) -> bool {
+        self.components[..self.started]
+            .iter()
+            .all(Component::is_healthy)
+    }
+
+    /// While `is_held`, no further run level begins.
+    pub fn hold_next_level(&mut self, is_held: bool) {
+        self.is_held = is_held;
+    }
+
     pub fn is_all_healthy(&self) -> bool {
         self.components.iter().all(Component::is_healthy)
     }
@@ -186,7 +204,7 @@ impl ApplyOrder {
         let (begun, waiting) = self.components.split_at(self.started);
         if self.parallel {
             self.started = self.components.len();
-        } else if begun.iter().all(Component::is_healthy) {
+        } else if !self.is_held && begun.iter().all(Component::is_healthy) {
             self.started += waiting
                 .chunk_by(|a, b| level(a) == level(b))
                 .next()

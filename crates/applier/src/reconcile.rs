@@ -3,6 +3,7 @@
 //! A reconcile knows nothing of other objects, so one that fails or hangs holds up no other.
 
 mod apply;
+mod assess;
 mod hold_previous;
 mod prune;
 
@@ -19,7 +20,7 @@ use relsync_model::{
 use relsync_payload::{Object, Release};
 use relsync_store::{Decider, Observed, StoreError};
 
-use crate::health::Health;
+use crate::health::{Health, HealthJudge};
 
 /// What all reconciles of one rollout share.
 pub(crate) struct ApplyContext {
@@ -28,6 +29,7 @@ pub(crate) struct ApplyContext {
     /// Where the objects go.
     pub target: Cluster,
     pub decider: Decider,
+    pub judge: HealthJudge,
     pub subscriber: Subscriber,
 }
 
@@ -58,6 +60,8 @@ pub(crate) enum DesiredState {
         manifests: Vec<ReleaseObject>,
         awaits_update: bool,
     },
+    /// The release is suspended. The object is compared with the one of these that it was last given.
+    Observed { manifests: Vec<ReleaseObject> },
     /// The release has dropped the object.
     Pruned,
 }
@@ -72,6 +76,8 @@ pub(crate) struct ReconcileRequest {
     pub policy: Arc<ApplyPolicy>,
     pub desired_objects: Arc<DesiredObjects>,
     pub priority: Priority,
+    /// Whether the object has been through a completed rollout with the manifest that it has now.
+    pub has_completed: bool,
 }
 
 /// Where an object lives, and the informer that covers it.
@@ -105,7 +111,14 @@ pub(crate) enum ReconcileOutcome {
 pub(crate) struct InPlace {
     /// None if the object is create-only and somebody else made it, or is meant to be absent.
     pub applied: Option<Applied>,
+    /// The health that the rollout goes by.
     pub health: Health,
+    /// The health that the `Healthy` condition goes by.
+    pub observation: Observation,
+    /// The root cause, if the object has failed.
+    pub cause: Option<Box<str>>,
+    /// Whether its health may change with no watch event about it.
+    pub depends_on_others: bool,
     /// The drift that this reconcile repaired.
     pub repaired: Option<String>,
     /// The drift that this reconcile left alone.
@@ -114,11 +127,26 @@ pub(crate) struct InPlace {
     pub conditions: Option<Vec<Condition>>,
 }
 
+/// What a look at an object showed of its health.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Observation {
+    Judged(Health),
+    Absent,
+    /// It exists, and is not judged because the rollout does not wait for health.
+    Unchecked,
+    /// It has no health that counts, for example because of an override.
+    Exempt,
+    Unreadable(Box<str>),
+}
+
 impl InPlace {
     pub fn new(applied: Option<Applied>, health: Health) -> Self {
         Self {
             applied,
+            observation: Observation::Judged(health.clone()),
             health,
+            cause: None,
+            depends_on_others: false,
             repaired: None,
             drifted: None,
             conditions: None,
@@ -209,6 +237,7 @@ impl ReconcileRequest {
                 manifests,
                 awaits_update,
             } => reconciler.hold_previous(manifests, *awaits_update).await,
+            DesiredState::Observed { manifests } => reconciler.hold_previous(manifests, true).await,
             DesiredState::Pruned => {
                 context
                     .target

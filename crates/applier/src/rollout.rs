@@ -3,8 +3,13 @@
 //! The task feeds it watch events and results, and runs the reconciles that it asks for.
 
 mod deadline;
+mod diagnosis;
+mod health_record;
+mod min_healthy_time;
 mod object_state;
+mod observation;
 mod outcomes;
+mod overrides;
 mod phases;
 mod prune_order;
 mod summary;
@@ -23,11 +28,13 @@ use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
 
 use crate::{
-    ApplyEvent,
+    ApplyEvent, UnmatchedOverride,
     order::ApplyOrder,
     reconcile::{DesiredState, ReconcileRequest, ReleaseObject},
 };
 use deadline::ProgressClock;
+use diagnosis::Diagnosis;
+use min_healthy_time::HealthyWait;
 use object_state::{Lifecycle, ObjectState, object_states};
 use phases::Phase;
 pub(crate) use watch_events::KindToWatch;
@@ -60,6 +67,11 @@ pub(crate) struct Rollout {
     save_at: Option<Instant>,
     suspension: Option<Suspension>,
     progress_clock: ProgressClock,
+    /// What the rollout waited for when it passed the deadline.
+    overdue_cause: Option<String>,
+    healthy_wait: HealthyWait,
+    diagnosis: Diagnosis,
+    unmatched_overrides: Vec<UnmatchedOverride>,
     /// The failures in the last summary.
     failures: Vec<ObjectFailure>,
     /// Whether drift from before the rollout is still left for the rollout to overwrite.
@@ -91,7 +103,11 @@ impl Rollout {
         } = start;
         let now = Instant::now();
         let progress_clock = ProgressClock::resume(&applier_record, now);
-        let objects = object_states(&release, &earlier, applier_record.inventory);
+        let has_completed = applier_record
+            .history
+            .iter()
+            .any(HistoryEntry::is_completed);
+        let objects = object_states(&release, &earlier, has_completed, applier_record.inventory);
         let mut rollout = Self {
             order: ApplyOrder::new(release.clone()),
             work_queue: WorkQueue::new(objects.len()),
@@ -103,6 +119,10 @@ impl Rollout {
             save_at: None,
             suspension: applier_record.suspension,
             progress_clock,
+            overdue_cause: None,
+            healthy_wait: HealthyWait::default(),
+            diagnosis: Diagnosis::default(),
+            unmatched_overrides: Vec::new(),
             failures: applier_record.failures,
             defers_drift: true,
             events: Vec::new(),
@@ -112,6 +132,7 @@ impl Rollout {
             objects,
             saved_history,
         };
+        rollout.unmatched_overrides = rollout.unmatched_overrides();
         rollout.note_desired();
         rollout.resume_phase(now);
         rollout.restore_failures(now);
@@ -192,7 +213,11 @@ impl Rollout {
             self.retry_failed_jobs(now);
         }
         self.note_tolerated_drift(now);
+        if policy.suspend || policy.rollout != self.policy.rollout {
+            self.interrupt_period();
+        }
         self.policy = policy;
+        self.unmatched_overrides = self.unmatched_overrides();
         self.note_tolerated_drift(now);
         self.note_suspension(now);
         self.enqueue_all();
@@ -247,10 +272,19 @@ impl Rollout {
     /// The reconciles to start now.
     pub fn requests(&mut self, now: Instant) -> Vec<ReconcileRequest> {
         let mut requests = Vec::new();
+        self.work_queue.release_due(now);
         if self.policy.suspend {
+            while let Some((index, priority)) = self.work_queue.next(now) {
+                match self.observed_state(index) {
+                    Some(desired) => requests.push(self.request(index, desired, priority)),
+                    None => {
+                        self.work_queue.finish(index);
+                        self.observe_unreconciled(index, now);
+                    }
+                }
+            }
             return requests;
         }
-        self.work_queue.release_due(now);
         self.checkpoint_progress(now);
         loop {
             self.advance(now);
@@ -279,20 +313,22 @@ impl Rollout {
     /// When something falls due although no event comes.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         let work = [
-            self.work_queue.next_due(),
+            self.healthy_wait_due(),
             self.phase.wake_at(),
             self.next_checkpoint(),
         ]
         .into_iter()
         .flatten();
         work.filter(|_| !self.policy.suspend)
+            .chain(self.work_queue.next_due())
+            .chain(self.diagnosis.wake_at())
             .chain(self.save_at.filter(|due| *due > now))
             .min()
     }
 
     /// Whether every object has been reconciled once, so that a summary is complete.
     pub fn is_idle(&self) -> bool {
-        self.policy.suspend || self.work_queue.is_idle()
+        self.work_queue.is_idle()
     }
 
     fn desired_state(&self, index: usize) -> Option<DesiredState> {
@@ -343,8 +379,11 @@ impl Rollout {
             (self.revision(), self.default_namespace_of(index).clone());
         let object = &mut self.objects[index];
         object.has_watch_event = false;
-        object.is_reached = !matches!(desired, DesiredState::Previous { .. });
-        if object.is_reached {
+        object.is_observing = matches!(desired, DesiredState::Observed { .. });
+        if !object.is_observing {
+            object.is_reached = !matches!(desired, DesiredState::Previous { .. });
+        }
+        if object.is_reached && !object.is_observing {
             // A new release may fix what made the Job fail, even if the Job's own manifest is the same.
             object
                 .entry
@@ -359,6 +398,7 @@ impl Rollout {
             default_namespace,
             policy: self.policy.clone(),
             desired_objects: self.desired.clone(),
+            has_completed: object.is_unchanged || matches!(self.phase, Phase::Completed),
             priority,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use relsync_api::{Condition, HistoryEntry, ObjectNote, Progress};
+use relsync_api::{Condition, HistoryEntry, ObjectNote, Override, Progress};
 use relsync_model::{ApplyPolicy, Reason, truncate};
 use relsync_payload::ObjectId;
 
@@ -23,7 +23,11 @@ pub struct ApplyState {
     pub waiting: Notes,
     /// What cannot be applied or pruned, or is unhealthy.
     pub failures: Notes,
-    /// What differs from the release, under `drift: ReconcileResult`.
+    /// How healthy the objects are at this moment.
+    pub health: HealthReport,
+    /// The overrides that name no object.
+    pub unmatched_overrides: Vec<UnmatchedOverride>,
+    /// What differs from the release, while it is suspended or under `drift: Report`.
     pub drifted: Notes,
     /// What another controller keeps changing back.
     pub contested: Notes,
@@ -35,10 +39,36 @@ pub struct ApplyState {
     pub has_unread_components: bool,
     /// Whether the rollout has passed its progress deadline.
     pub overdue: bool,
+    /// What the rollout waited for when it passed the deadline.
+    pub overdue_cause: Option<String>,
     /// Whether a teardown has finished.
     pub torn_down: bool,
     /// Why the applier cannot go on, if it cannot.
     pub blocked: Option<Blocked>,
+}
+
+/// The health of a release's objects, with no grace period.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HealthReport {
+    /// The objects that were applied and are gone.
+    pub missing: Notes,
+    /// The objects that are not healthy, are flapping, or have not been created yet.
+    pub unhealthy: Notes,
+    /// The objects that cannot be read.
+    pub unknown: Notes,
+    /// How many exist and are not judged, because the rollout does not wait for health.
+    pub unchecked: usize,
+    /// Whether some have not been looked at yet.
+    pub has_unread: bool,
+}
+
+/// An override that names no object of the release.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnmatchedOverride {
+    /// The override.
+    pub entry: Override,
+    /// An object of the same kind and name, which may be the one that is meant.
+    pub similar: Option<ObjectId>,
 }
 
 /// Something outside the release that keeps the applier from working.

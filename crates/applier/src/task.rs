@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::{
-    ApplyEvent, ApplyState, Blocked,
+    ApplyEvent, ApplyState, Blocked, HealthJudge,
     reconcile::{ApplyContext, ReconcileResult},
     rollout::{KindToWatch, Rollout, Start},
 };
@@ -202,6 +202,7 @@ impl Applier {
             name: self.name.clone(),
             target: self.target.clone(),
             decider: Decider::new(&self.store, &self.target),
+            judge: HealthJudge::new(&self.target),
             subscriber,
         });
         let mut informers = JoinSet::new();
@@ -212,7 +213,7 @@ impl Applier {
         let teardown = rollout.is_teardown();
         // An outage of the management cluster cannot be reported until it is over.
         let is_remote = !self.target.is_same_as(&self.management_cluster);
-        let mut requests = JoinSet::new();
+        let (mut requests, mut probes) = (JoinSet::new(), JoinSet::new());
         let is_restart = previous.is_none() && !rollout.saved_history().is_empty();
         let mut resync_until = is_restart.then(|| Instant::now() + RESYNC_TIMEOUT);
         let mut summarised_at = None;
@@ -223,6 +224,9 @@ impl Applier {
             }
             for request in rollout.requests(now) {
                 requests.spawn(request.run(context.clone()).in_current_span());
+            }
+            for probe in rollout.probes(now) {
+                probes.spawn(probe.run(self.target.clone()));
             }
             records.save_if_due(rollout, now);
             rollout.take_events().into_iter().for_each(&*self.observer);
@@ -275,6 +279,11 @@ impl Applier {
                     }
                 }
                 Some(joined) = requests.join_next() => finish(rollout, joined),
+                Some(joined) = probes.join_next() => {
+                    if let Some(result) = rejoin(joined) {
+                        rollout.finish_probe(result, Instant::now());
+                    }
+                }
                 () = sleep_until(wake_at.unwrap_or(now)), if wake_at.is_some() => {}
             }
             while let Ok(change) = changes.try_recv() {

@@ -201,6 +201,17 @@ impl Cluster {
             .await
     }
 
+    /// Asks whether `object` could be created at `address`.
+    pub async fn dry_run_create(
+        &self,
+        address: &ObjectRef,
+        object: &Value,
+    ) -> Result<(), ApiError> {
+        let path = address.collection() + &write_options(true);
+        let call = Call::new(Method::POST, path).with_json(object);
+        self.call(call).await.map(drop)
+    }
+
     /// Replaces the object at `address`, provided that `object` has its resourceVersion.
     pub async fn replace(&self, address: &ObjectRef, object: &Value) -> Result<Live, ApiError> {
         let path = address.path() + &write_options(false);

@@ -15,6 +15,7 @@ mod pointer;
 pub mod random;
 mod resource;
 mod tasks;
+mod warnings;
 mod write;
 
 pub use backoff::Backoff;
@@ -27,4 +28,5 @@ pub use live::{Live, Meta, version_number};
 pub use relsync_model::{CachedMeta, JobEnd};
 pub use resource::{ApiResource, ObjectRef};
 pub use tasks::{off_thread, rejoin};
+pub use warnings::PodSecurityLevel;
 pub use write::{Write, WriteError};

@@ -17,6 +17,8 @@ use crate::ApiError;
 pub struct Live {
     /// Its metadata.
     pub meta: Meta,
+    /// What the API server warned of in the reply that held it.
+    pub warnings: Vec<String>,
     json: Bytes,
 }
 
@@ -154,6 +156,7 @@ impl Live {
         let Head { metadata } = serde_json::from_slice(&json).map_err(ApiError::malformed)?;
         Ok(Self {
             meta: metadata,
+            warnings: Vec::new(),
             json,
         })
     }

@@ -52,6 +52,11 @@ impl ApiResource {
         &self.0.api_version
     }
 
+    /// The kind's name in URLs.
+    pub fn plural(&self) -> &str {
+        &self.0.plural
+    }
+
     /// The API group; empty for the core group.
     pub fn group(&self) -> &str {
         self.api_version()

@@ -41,6 +41,7 @@ impl WorkerInputs {
         });
         let request = match input.unreadable.is_empty() {
             true => Request::new(spec, overdue)
+                .with_overdue_cause(apply.and_then(|it| it.overdue_cause.as_deref()))
                 .with_channel(channel_input)
                 .rendered_with(input.rendering.clone()),
             // A candidate would be rendered and checked with settings that nobody asked for.

@@ -37,7 +37,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
-use relsync_api::{Check, CheckResult, ClusterReleaseSpec};
+use relsync_api::{Check, CheckResult, ClusterReleaseSpec, Warning};
 use relsync_cluster::{Cluster, Informer, Live, ObjectRef};
 use relsync_model::{ApplyPolicy, Baseline, CheckName, truncate};
 use relsync_payload::Release;
@@ -50,6 +50,8 @@ use crate::{AcceptancePolicy, KnownRisk, Update};
 
 /// Each trigger costs a watch while the candidate waits.
 const MAX_RECHECK_TRIGGERS: usize = 16;
+const MAX_WARNINGS_PER_CHECK: usize = 10;
+const MAX_WARNING_BYTES: usize = 600;
 const MAX_MESSAGE_BYTES: usize = 2500;
 
 /// A candidate, and all that it is judged by.
@@ -90,6 +92,8 @@ pub(crate) struct CheckInput<'a> {
 pub(crate) struct CheckReport {
     /// Every check's result, with waivers applied, in a fixed order.
     pub checks: Vec<Check>,
+    /// What the checks warn of.
+    pub warnings: Vec<Warning>,
     /// Objects whose change may end a rejection.
     pub triggers: Vec<RecheckTrigger>,
     /// Informers that the applier needs too. Keeping them running until it starts saves a list of each kind.
@@ -148,6 +152,7 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
         if outcome.result.refuses() {
             report.triggers.extend(outcome.triggers);
         }
+        report.warnings.extend(warnings_of(&name, outcome.warnings));
         report.checks.push(name.with(
             outcome.result,
             truncate(&outcome.message, MAX_MESSAGE_BYTES),
@@ -159,6 +164,18 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
         .informers
         .extend(actions.into_inner().into_iter().flat_map(|it| it.informers));
     report
+}
+
+/// The first few of one check's warnings, and a count of the rest.
+fn warnings_of(check: &CheckName, mut messages: Vec<String>) -> impl Iterator<Item = Warning> {
+    if let more @ 1.. = messages.len().saturating_sub(MAX_WARNINGS_PER_CHECK) {
+        messages.truncate(MAX_WARNINGS_PER_CHECK);
+        messages.push(format!("and {more} more"));
+    }
+    messages.into_iter().map(move |message| Warning {
+        source: check.to_string(),
+        message: truncate(&message, MAX_WARNING_BYTES),
+    })
 }
 
 /// Decided by the first check that needs them, since that takes a list of each kind.

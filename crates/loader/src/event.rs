@@ -21,7 +21,7 @@ pub enum LoadEvent {
     },
     /// A release was accepted.
     Accepted(Arc<AcceptedRelease>),
-    /// The rollout of this version passed its deadline, and the last completed release is back.
+    /// The last completed release is back. The text says which version passed its deadline, and why.
     RolledBack(String),
     /// The release that was just accepted is a rollback, and had to choose between render settings.
     RollbackSettings(RollbackSettings),

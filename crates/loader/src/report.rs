@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use relsync_api::{Candidate, LoadStep, Time, payload_digest};
+use relsync_api::{Candidate, LoadStep, Time, Warning, payload_digest};
 use relsync_model::Rejection;
 use relsync_payload::{Capabilities, ContentHash};
 use relsync_store::{AcceptedRelease, StoreError};
@@ -42,6 +42,10 @@ pub struct Accepted {
     pub rollback_settings: Option<RollbackSettings>,
     /// Identifies the request that automatic updates have gone past.
     pub superseded_request: Option<ContentHash>,
+    /// What its checks warned of.
+    pub warnings: Vec<Warning>,
+    /// It took the place of an update that passed its progress deadline.
+    pub is_automatic_rollback: bool,
     /// Its optional parts.
     pub capabilities: Capabilities,
 }
@@ -71,6 +75,8 @@ impl Accepted {
                     cause: it.cause.clone(),
                 }),
             superseded_request,
+            warnings: info.warnings.clone(),
+            is_automatic_rollback: info.is_automatic_rollback,
             capabilities: release.release().info.capabilities.clone(),
         })
     }

@@ -20,6 +20,8 @@ pub struct Request {
     pub(crate) render_settings: RenderSettings,
     /// The revision to roll back from, because its rollout has passed the progress deadline.
     pub(crate) overdue: Option<u64>,
+    /// What that rollout waited for when it passed the deadline.
+    pub(crate) overdue_cause: Option<String>,
     /// None without a channel.
     channel_input: Option<ChannelInput>,
     pub(crate) is_paused: bool,
@@ -37,6 +39,7 @@ impl Request {
             load_timeout: spec.load_timeout,
             render_settings: spec.into(),
             overdue: overdue.filter(|_| spec.rollout.auto_rollback),
+            overdue_cause: None,
             channel_input: None,
             is_paused: false,
             for_checks: ClusterReleaseSpec {
@@ -66,6 +69,14 @@ impl Request {
     pub fn rendered_with(mut self, rendering: Option<OpenShiftSettings>) -> Self {
         self.render_settings.rendering = rendering;
         self
+    }
+
+    /// The same request, with what the overdue rollout waits for.
+    pub fn with_overdue_cause(self, cause: Option<&str>) -> Self {
+        Self {
+            overdue_cause: cause.filter(|_| self.overdue.is_some()).map(Into::into),
+            ..self
+        }
     }
 
     /// The same request, with what the channel says of it.

@@ -133,6 +133,9 @@ pub struct Applied {
     /// Whether it was found healthy at that resourceVersion.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub healthy: bool,
+    /// Identifies the conventions or the rule for its kind by which it was last found healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub healthy_by: Option<ContentHash>,
 }
 
 impl Applied {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc};
 
-use relsync_api::{Candidate, HistoryEntry, LoadStep, Time};
+use relsync_api::{Candidate, HistoryEntry, LoadStep, Time, Warning};
 use relsync_payload::ContentHash;
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +79,16 @@ pub struct RolledBack {
     pub request: ContentHash,
     /// The version that it led to.
     pub version: String,
+    /// What its rollout still waited for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+impl std::fmt::Display for RolledBack {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} passed its progress deadline", self.version)?;
+        (self.cause.iter()).try_for_each(|cause| write!(f, " while it waited for {cause}"))
+    }
 }
 
 /// Which payload was accepted, with which settings, and why.
@@ -103,6 +113,12 @@ pub struct AcceptanceInfo {
     /// Set if this is a rollback that could not use the requested render settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings_fallback: Option<SettingsFallback>,
+    /// Whether it took the place of an update that passed its progress deadline.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_automatic_rollback: bool,
+    /// What the checks warned of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
 }
 
 impl AcceptanceInfo {

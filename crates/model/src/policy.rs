@@ -1,6 +1,8 @@
 //! The settings of a spec that go straight to the applier, without making a new candidate.
 
-use relsync_api::{ClusterReleaseSpec, DriftPolicy, Override, Rollout, TakeOver};
+use std::sync::Arc;
+
+use relsync_api::{ClusterReleaseSpec, DriftPolicy, HealthRule, Override, Rollout, TakeOver};
 use relsync_payload::{ContentHash, ObjectId};
 
 /// How to treat the accepted release. A change takes effect at once, whatever the loader is doing.
@@ -10,6 +12,8 @@ pub struct ApplyPolicy {
     pub rollout: Rollout,
     /// Whether drift is repaired or only reported.
     pub drift: DriftPolicy,
+    /// The site's health rules.
+    pub health_rules: Arc<[HealthRule]>,
     /// Whether every write is stopped.
     pub suspend: bool,
     /// What this release may take from other releases.
@@ -26,12 +30,18 @@ impl ApplyPolicy {
         Self {
             rollout: spec.rollout,
             drift: spec.drift,
+            health_rules: spec.health_rules.as_slice().into(),
             // A change to `Orphan` in the middle of a teardown must not recreate the deleted objects.
             suspend: spec.suspend || (is_deleted && !teardown),
             take_over: spec.take_over.clone(),
             overrides: spec.overrides.clone(),
             teardown,
         }
+    }
+
+    /// The overrides in force.
+    pub fn overrides(&self) -> &[Override] {
+        &self.overrides
     }
 
     fn overrides_of<'a>(&'a self, id: &'a ObjectId) -> impl Iterator<Item = &'a Override> {
@@ -67,7 +77,12 @@ impl ApplyPolicy {
 
     /// Whether the health of `id` counts.
     pub fn waits_for_health(&self, id: &ObjectId) -> bool {
-        self.rollout.wait_for_health && !self.overrides_of(id).any(|o| o.ignore_health)
+        self.rollout.wait_for_health && !self.ignores_health(id)
+    }
+
+    /// Whether an override says to count `id` as healthy.
+    pub fn ignores_health(&self, id: &ObjectId) -> bool {
+        self.overrides_of(id).any(|o| o.ignore_health)
     }
 }
 

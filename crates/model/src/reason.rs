@@ -72,6 +72,16 @@ pub enum Reason {
     PruneFailed,
     /// The object is applied and is not healthy.
     Unhealthy,
+    /// The object does not exist.
+    Missing,
+    /// The object keeps turning unhealthy and recovering.
+    Flapping,
+    /// The object's run level has yet to stay healthy for `spec.rollout.minHealthyTime`.
+    MinHealthyTime,
+    /// The object's health cannot be found out at the moment.
+    NotObserved,
+    /// The object's health is not looked at, because `spec.rollout.waitForHealth` is false.
+    NotChecked,
     /// The object waits for another object of the release.
     Blocked,
     /// The object differs from its manifest, under `drift: Report`.

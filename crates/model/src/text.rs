@@ -11,6 +11,19 @@ pub fn truncate(text: &str, limit: usize) -> String {
     )
 }
 
+/// `text` from the cluster for a message: on one line, with digests shortened, and within `limit` bytes.
+pub fn brief(text: &str, limit: usize) -> String {
+    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let shorten = |part: &str| match part.get(..64) {
+        Some(digest) if digest.bytes().all(|it| it.is_ascii_hexdigit()) => {
+            format!("{}…{}", &part[..12], &part[64..])
+        }
+        _ => part.to_owned(),
+    };
+    let parts: Vec<_> = line.split("sha256:").map(shorten).collect();
+    truncate(&parts.join("sha256:"), limit)
+}
+
 /// The first `shown` of `items` in a row, with a count of the rest.
 pub fn join_limited<T: std::fmt::Display>(
     items: impl IntoIterator<Item = T>,

@@ -3,6 +3,7 @@
 mod acceptance;
 mod conditions;
 mod draft;
+mod health;
 mod rollout;
 #[cfg(test)]
 mod tests;
@@ -124,6 +125,7 @@ pub(crate) fn derive(
             .cloned()
             .collect(),
         left_behind: apply.left_behind.first.clone(),
+        warnings: health::warnings(input),
         capabilities,
         history: apply.history.clone(),
         available_updates,

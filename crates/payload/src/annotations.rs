@@ -7,7 +7,7 @@ pub(crate) const CAPABILITY: &str = "relsync.dev/capability";
 pub(crate) const PROFILE: &str = "relsync.dev/profile";
 
 const KNOWN: &str =
-    "capability, create-only, delete, profile, prune, ready-when, recreate, versioned";
+    "capability, create-only, delete, failed-when, profile, prune, ready-when, recreate, versioned";
 
 /// The directives that an object's kind and annotations add up to.
 pub(crate) fn directives(
@@ -38,6 +38,7 @@ pub(crate) fn directives(
             "prune" => directives.prune = flag()?,
             "delete" => directives.delete = flag()?,
             "ready-when" => directives.ready_when = Some(value.clone()),
+            "failed-when" => directives.failed_when = Some(value.clone()),
             "capability" => check_names(key, value, '+')?,
             "profile" => check_names(key, value, ',')?,
             _ => {

@@ -14,6 +14,7 @@ use crate::{
 
 /// Each gate costs a watch while a candidate waits.
 const MAX_GATES: usize = 100;
+const MAX_HEALTH_RULES: usize = 100;
 
 /// A gate with one of these names could not be told from the check, nor waived without it.
 const CHECK_NAMES: [&str; 9] = [
@@ -41,6 +42,9 @@ pub struct ReleaseConfig {
     /// Conditions that must hold before an update to it starts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<Gate>,
+    /// How to judge the health of its objects, by kind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health: Vec<HealthRule>,
     /// The single versions that may update to it.
     #[serde(
         skip_serializing_if = "Vec::is_empty",
@@ -66,10 +70,15 @@ impl ReleaseConfig {
         Ok(config.unwrap_or_default())
     }
 
-    /// What is wrong with the gates and images.
+    /// What is wrong with the gates, images and health rules.
     pub(crate) fn faults(&self, inspector: &mut Inspector) -> Vec<String> {
         if self.gates.len() > MAX_GATES {
             return vec![format!("more than the limit of {MAX_GATES} gates")];
+        }
+        if self.health.len() > MAX_HEALTH_RULES {
+            return vec![format!(
+                "more than the limit of {MAX_HEALTH_RULES} health rules"
+            )];
         }
         let mut taken = BTreeSet::from(CHECK_NAMES);
         let mut faults: Vec<_> = self.images.faults().collect();
@@ -81,7 +90,55 @@ impl ReleaseConfig {
             };
             faults.extend(checked.err().map(|e| format!("gate {:?}: {e}", gate.name)));
         }
+        let mut kinds = BTreeSet::new();
+        for rule in &self.health {
+            let checked = match kinds.insert((&rule.group, &rule.kind)) {
+                true => rule.check(inspector),
+                false => Err("another rule is for the same kind".to_owned()),
+            };
+            faults.extend(
+                checked
+                    .err()
+                    .map(|e| format!("health rule for {:?}: {e}", rule.kind)),
+            );
+        }
         faults
+    }
+}
+
+/// How to judge the objects of one kind, in CEL over the object, `self`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HealthRule {
+    /// The kind's API group; empty for the core group.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    /// The kind.
+    pub kind: String,
+    /// An object is healthy when this holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready: Option<String>,
+    /// An object has failed when this holds, whatever `ready` says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed: Option<String>,
+}
+
+impl HealthRule {
+    fn check(&self, inspector: &mut Inspector) -> Result<(), String> {
+        check_name(&self.kind).map_err(|cause| format!("kind {cause}"))?;
+        if self.group.contains('/') {
+            return Err("write the group without a version".to_owned());
+        }
+        if self.ready.is_none() && self.failed.is_none() {
+            return Err("set ready, failed or both".to_owned());
+        }
+        for (key, source) in [("ready", &self.ready), ("failed", &self.failed)] {
+            (source
+                .iter()
+                .try_for_each(|it| inspector.check_expression(it)))
+            .map_err(|cause| format!("{key}: {cause}"))?;
+        }
+        Ok(())
     }
 }
 

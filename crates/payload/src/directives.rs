@@ -14,6 +14,9 @@ pub struct Directives {
     /// A CEL expression over `self` that says when it is healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_when: Option<String>,
+    /// A CEL expression over `self` that says when it has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_when: Option<String>,
     /// It is created if missing and never changed.
     #[serde(skip_serializing_if = "is_default")]
     pub create_only: bool,
@@ -39,6 +42,7 @@ impl Default for Directives {
         Self {
             versioned: false,
             ready_when: None,
+            failed_when: None,
             create_only: false,
             early: false,
             recreate: false,

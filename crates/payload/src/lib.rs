@@ -39,7 +39,7 @@ mod workload;
 mod yaml;
 
 pub use assemble::{Assembled, assemble};
-pub use config::{Gate, GateObject, ReleaseConfig};
+pub use config::{Gate, GateObject, HealthRule, ReleaseConfig};
 pub use directives::Directives;
 pub use expression::{Expression, ExpressionError};
 pub use hash::{ContentHash, InvalidHash};

@@ -109,6 +109,10 @@ impl Inspector {
             self.check_expression(source)
                 .map_err(|cause| format!("relsync.dev/ready-when: {cause}"))?;
         }
+        if let Some(source) = &directives.failed_when {
+            self.check_expression(source)
+                .map_err(|cause| format!("relsync.dev/failed-when: {cause}"))?;
+        }
         Ok((directives, annotations))
     }
 

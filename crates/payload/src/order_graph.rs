@@ -48,6 +48,7 @@ impl OrderGraph<'_> {
             (directives.create_only, "create-only"),
             (directives.versioned, "versioned"),
             (directives.ready_when.is_some(), "ready-when"),
+            (directives.failed_when.is_some(), "failed-when"),
         ];
         let flags = flags.into_iter().filter(|(set, _)| *set);
         let waits = object.waits.iter().filter_map(|wait| {

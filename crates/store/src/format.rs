@@ -23,7 +23,7 @@ pub trait Versioned {
 }
 
 impl Versioned for LoaderRecord {
-    const NEWEST_FORMAT: u32 = 1;
+    const NEWEST_FORMAT: u32 = 2;
 
     /// Only the accepted release counts, so a rollback from a newer format lowers the number again.
     fn format(&self) -> u32 {

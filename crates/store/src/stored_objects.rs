@@ -8,8 +8,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use relsync_payload::{
-    Capabilities, Directives, Gate, GateObject, ImageRules, Object, Release, ReleaseConfig,
-    ReleaseInfo, VersionRange,
+    Capabilities, Directives, Gate, GateObject, HealthRule, ImageRules, Object, Release,
+    ReleaseConfig, ReleaseInfo, VersionRange,
 };
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -37,10 +37,13 @@ pub(crate) fn unpack(packed: &[u8]) -> Result<Release, String> {
 /// The lowest format under which an earlier version treats `release` correctly. A directive that
 /// changes what is written, such as one that makes an object a hook, must raise it where it is used.
 pub(crate) fn format_of(release: &Release) -> u32 {
+    // An earlier version would complete a rollout that the release's own health rules hold back.
+    let format_if = |has_rule: bool| if has_rule { 2 } else { FIRST_FORMAT };
     let of_object = |object: &Object| {
         let Directives {
             versioned: _,
             ready_when: _,
+            ref failed_when,
             create_only: _,
             early: _,
             recreate: _,
@@ -48,9 +51,10 @@ pub(crate) fn format_of(release: &Release) -> u32 {
             delete: _,
             expected_versions: _,
         } = object.directives;
-        FIRST_FORMAT
+        format_if(failed_when.is_some())
     };
-    (release.objects.iter().map(of_object)).fold(FIRST_FORMAT, u32::max)
+    let of_config = format_if(!release.info.config.health.is_empty());
+    (release.objects.iter().map(of_object)).fold(of_config, u32::max)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +93,8 @@ struct StoredConfig {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     gates: Vec<StoredGate>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    health: Vec<StoredHealthRule>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     previous: Vec<Version>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
@@ -117,27 +123,36 @@ struct StoredGateObject {
     name: String,
 }
 
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredHealthRule {
+    group: String,
+    kind: String,
+    ready: Option<String>,
+    failed: Option<String>,
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 /// Converts between a type and its stored form, both ways. A field that either lacks fails to compile.
 macro_rules! stored_as {
-    ($live:ident, $stored:ident: $($field:ident),* $(; each $list:ident)?) => {
-        stored_as!(@from $live, $stored: $($field),* $(; $list)?);
-        stored_as!(@from $stored, $live: $($field),* $(; $list)?);
+    ($live:ident, $stored:ident: $($field:ident),* $(; each $list:ident)*) => {
+        stored_as!(@from $live, $stored: $($field),* $(; $list)*);
+        stored_as!(@from $stored, $live: $($field),* $(; $list)*);
     };
-    (@from $from:ident, $to:ident: $($field:ident),* $(; $list:ident)?) => {
+    (@from $from:ident, $to:ident: $($field:ident),* $(; $list:ident)*) => {
         impl From<$from> for $to {
-            fn from($from { $($field,)* $($list)? }: $from) -> Self {
-                Self { $($field: $field.into(),)* $($list: $list.into_iter().map(Into::into).collect())? }
+            fn from($from { $($field,)* $($list,)* }: $from) -> Self {
+                Self { $($field: $field.into(),)* $($list: $list.into_iter().map(Into::into).collect(),)* }
             }
         }
     };
 }
 
 stored_as!(ReleaseInfo, StoredInfo: version, previous, config, metadata, capabilities, default_namespace);
-stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata, images; each gates);
+stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata, images; each gates; each health);
+stored_as!(HealthRule, StoredHealthRule: group, kind, ready, failed);
 stored_as!(Gate, StoredGate: name, object, condition, from, message);
 stored_as!(GateObject, StoredGateObject: api_version, kind, namespace, name);
 

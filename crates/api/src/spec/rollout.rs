@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, is_default};
+use crate::{Duration, is_default, time};
 
 /// The order and deadlines of a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +16,14 @@ pub struct Rollout {
     pub install_order: InstallOrder,
     /// How long a rollout may take before the release counts as failing.
     pub progress_deadline: Duration,
+    /// How long each run level that a rollout changes must stay healthy, with no container restart,
+    /// before it is done. This time is added to `progressDeadline`. The default is 0s.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "time::zero_or_more"
+    )]
+    #[schemars(schema_with = "time::zero_or_more_schema")]
+    pub min_healthy_time: Duration,
     /// Rolls back to the last completed release when the deadline passes, and stays there until
     /// `desiredUpdate` changes.
     pub auto_rollback: bool,
@@ -27,6 +35,7 @@ impl Default for Rollout {
             wait_for_health: true,
             install_order: InstallOrder::default(),
             progress_deadline: Duration::minutes(30),
+            min_healthy_time: Duration::default(),
             auto_rollback: false,
         }
     }
@@ -60,6 +69,26 @@ pub enum DeletionPolicy {
     Orphan,
     /// The objects are pruned, in reverse apply order.
     Delete,
+}
+
+/// How to judge the objects of one kind, in CEL over the object, `self`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.ready) || has(self.failed)").message("set ready, failed or both"))]
+pub struct HealthRule {
+    /// The kind's API group; empty for the core group.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    /// The kind.
+    #[schemars(length(min = 1))]
+    pub kind: String,
+    /// An object is healthy when this holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub ready: Option<String>,
+    /// An object has failed when this holds, whatever `ready` says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub failed: Option<String>,
 }
 
 /// An exception for one object.

@@ -1,26 +1,50 @@
-use relsync_payload::{Limits, Payload, Settings};
+mod custom_resources;
+
+use relsync_api::HealthRule;
+use relsync_cluster::Live;
+use relsync_payload::{Limits, Payload, Release, Settings};
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    Health,
+    judge::{Finding, examine},
+    rules::{Evaluator, Rules},
+};
 
-/// The verdict on an object at generation 2, written at noon, as `healthy`, `waiting: …` or `failed: …`.
-fn judge(api_version: &str, kind: &str, mut manifest: Value, status: Value) -> String {
+/// A release with one object, and that object at generation 2, written at noon.
+fn planted(api_version: &str, kind: &str, mut manifest: Value, config: Value) -> (Release, Value) {
     (manifest["apiVersion"], manifest["kind"]) = (api_version.into(), kind.into());
     manifest["metadata"]["name"] = "x".into();
-    let files = [("x.json".to_owned(), manifest.to_string().into_bytes())];
+    let files = [("x.json", &manifest), ("release.yaml", &config)];
+    let files = files.map(|(name, it)| (name.to_owned(), it.to_string().into_bytes()));
     let payload = Payload::parse(files.into(), Some("1.0.0"), &Limits::default()).unwrap();
-    let release = payload
-        .render(&Settings::default(), &|_, _| None)
-        .unwrap()
-        .release;
-    (manifest["metadata"]["generation"], manifest["status"]) = (2.into(), status);
+    let rendered = payload.render(&Settings::default(), &|_, _| None).unwrap();
+    manifest["metadata"]["generation"] = 2.into();
     manifest["metadata"]["managedFields"] =
         json!([{"manager": "relsync", "operation": "Apply", "time": "2026-01-01T12:00:00Z"}]);
-    match of(&release.objects[0], &Live::try_from(&manifest).unwrap()) {
-        Health::Healthy => "healthy".into(),
-        Health::Waiting(why) => format!("waiting: {why}"),
-        Health::Failed(why) => format!("failed: {why}"),
+    (rendered.release, manifest)
+}
+
+/// The verdict, such as `healthy`, `waiting: …` or `failed: …`.
+fn verdict(release: &Release, site: &[HealthRule], live: &Value) -> String {
+    let (object, live) = (&release.objects[0], Live::try_from(live).unwrap());
+    let rules = Rules::find(object, site, release);
+    match examine(object, rules, &Evaluator::default(), &live) {
+        Finding::Silent => "healthy unless its CRD prints a state".into(),
+        Finding::Unbound { class, .. } => format!("as StorageClass {class} says"),
+        Finding::Final(verdict) => match verdict.health {
+            Health::Healthy => "healthy".into(),
+            Health::Settling(why) => format!("settling: {why}"),
+            Health::Waiting(why) => format!("waiting: {why}"),
+            Health::Failed(why) => format!("failed: {why}"),
+        },
     }
+}
+
+fn judge(api_version: &str, kind: &str, manifest: Value, status: Value) -> String {
+    let (release, mut live) = planted(api_version, kind, manifest, json!({}));
+    live["status"] = status;
+    verdict(&release, &[], &live)
 }
 
 fn with(type_: &str, status: &str) -> Value {
@@ -172,4 +196,74 @@ fn a_deployment_is_not_failed_by_the_timeout_of_its_former_rollout() {
     };
     assert!(timed_out_at("2026-01-01T12:00:00Z").starts_with("waiting"));
     assert!(timed_out_at("2026-01-01T12:00:05Z").starts_with("failed"));
+}
+
+#[test]
+fn a_workload_that_ships_stopped_is_healthy_and_one_that_somebody_stopped_says_so() {
+    let observed = json!({"observedGeneration": 2});
+    for (api_version, kind, flag, says) in [
+        ("batch/v1", "Job", "suspend", "waiting: is suspended"),
+        (
+            "apps/v1",
+            "Deployment",
+            "paused",
+            "waiting: is paused, and 0 of 1 Pods are updated",
+        ),
+    ] {
+        let stopped = json!({"spec": {flag: true}});
+        assert_eq!(
+            judge(api_version, kind, stopped, observed.clone()),
+            "healthy"
+        );
+        let (release, mut live) = planted(api_version, kind, json!({}), json!({}));
+        (live["spec"], live["status"]) = (json!({flag: true}), observed.clone());
+        let found = verdict(&release, &[], &live);
+        assert!(found.starts_with(says), "{found}");
+    }
+    let down = json!({"observedGeneration": 2, "replicas": 1});
+    assert_eq!(
+        judge(
+            "apps/v1",
+            "Deployment",
+            json!({"spec": {"paused": true}}),
+            down
+        ),
+        "waiting: 0 of 1 Pods are available"
+    );
+}
+
+#[test]
+fn the_terminating_pods_of_a_stateful_set_do_not_stand_in_for_its_new_ones() {
+    let status =
+        json!({"observedGeneration": 2, "replicas": 3, "updatedReplicas": 1, "readyReplicas": 2});
+    assert_eq!(
+        judge(
+            "apps/v1",
+            "StatefulSet",
+            json!({"spec": {"replicas": 1}}),
+            status
+        ),
+        "settling: 2 surplus Pods have yet to terminate"
+    );
+}
+
+#[test]
+fn a_claim_is_left_to_its_class_only_until_a_pod_needs_it() {
+    let claim = |mut manifest: Value| {
+        manifest["spec"]["storageClassName"] = "disk".into();
+        judge(
+            "v1",
+            "PersistentVolumeClaim",
+            manifest,
+            json!({"phase": "Pending"}),
+        )
+    };
+    assert_eq!(claim(json!({})), "as StorageClass disk says");
+    let selected =
+        json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": "a"}}});
+    assert_eq!(claim(selected), "waiting: is not bound yet");
+    assert_eq!(
+        claim(json!({"spec": {"volumeName": "v"}})),
+        "waiting: is not bound yet"
+    );
 }

@@ -3,7 +3,7 @@
 use relsync_cluster::Meta;
 use serde_json::Value;
 
-use super::{Health, HealthCheck, Status, require};
+use super::{Health, HealthCheck, require, status::Status};
 
 fn all_are(state: &str, have: i64, wanted: i64) -> HealthCheck {
     require(have >= wanted, || {
@@ -32,6 +32,13 @@ pub(super) fn deployment(meta: &Meta, spec: &Value, status: &Status) -> HealthCh
         return rolled_out;
     }
     rolled_out.or_else(|waiting| status.fail_on("Progressing", "False").and(Err(waiting)))
+}
+
+/// A Deployment that ships paused never gets its new Pods, so only the Pods that it has count.
+pub(super) fn paused_deployment(spec: &Value, status: &Status) -> HealthCheck {
+    status.observed()?;
+    let wanted = replicas(spec).min(status.count("replicas"));
+    all_are("available", status.count("availableReplicas"), wanted)
 }
 
 /// The controller observes a new generation before it withdraws the former rollout's timeout, which
@@ -66,7 +73,14 @@ pub(super) fn stateful_set(spec: &Value, status: &Status) -> HealthCheck {
             replicas(spec) - held_back,
         )?;
     }
-    all_are("ready", status.count("readyReplicas"), replicas(spec))
+    all_are("ready", status.count("readyReplicas"), replicas(spec))?;
+    // Unlike a Deployment's counts, these include terminating Pods, which may be the ready ones.
+    match status.count("replicas") - replicas(spec) {
+        ..=0 => Ok(()),
+        surplus => Err(Health::Settling(
+            format!("{surplus} surplus Pods have yet to terminate").into(),
+        )),
+    }
 }
 
 pub(super) fn daemon_set(spec: &Value, status: &Status) -> HealthCheck {

@@ -6,9 +6,10 @@ use relsync_payload::Object;
 use relsync_store::Observed;
 
 use super::{
-    InPlace, ObjectReconciler, ReconcileError, ReconcileOutcome, ReleaseObject, being_deleted,
+    InPlace, ObjectReconciler, Observation, ReconcileError, ReconcileOutcome, ReleaseObject,
+    being_deleted,
 };
-use crate::health::{self, Health};
+use crate::health::Health;
 
 impl ObjectReconciler<'_> {
     pub(super) async fn apply(
@@ -46,27 +47,9 @@ impl ObjectReconciler<'_> {
         target.with_permit(priority, work).await
     }
 
-    /// The outcome for an object that is up to date, if the cache alone tells its health.
-    fn in_place_by_cache(&self, object: &Object, cached: &CachedMeta) -> Option<InPlace> {
-        let applied = self.request.entry.applied_as(object);
-        let mut applied = applied.filter(|it| it.is_current(cached))?.clone();
-        if applied.resource_version != cached.resource_version {
-            (applied.resource_version, applied.healthy) = (cached.resource_version.clone(), false);
-        }
-        let health = match &object.directives.ready_when {
-            _ if object.is_component() => return None,
-            _ if applied.healthy || !self.request.policy.waits_for_health(&object.id) => {
-                Health::Healthy
-            }
-            None if object.id.is("batch", "Job") => health::of_job(cached.job_end.as_ref()),
-            _ => return None,
-        };
-        Some(InPlace::new(Some(applied), health))
-    }
-
     async fn read_and_write(
         &mut self,
-        object: &Object,
+        object: &ReleaseObject,
         intent: Intent<'_>,
         address: &ObjectRef,
         is_listed: bool,
@@ -105,7 +88,7 @@ impl ObjectReconciler<'_> {
             (Action::Create | Action::Update | Action::Recreate, _) => {}
             (Action::None(NoAction::UpToDate), Some(live)) => {
                 self.follow_if_unlabelled(address, live);
-                return Ok(self.in_place(write, live, None).await.into());
+                return Ok(self.in_place(object, write, live, None).await.into());
             }
             (Action::None(NoAction::JobComplete), _) => {
                 return Ok(InPlace::new(applied, Health::Healthy).into());
@@ -115,7 +98,7 @@ impl ObjectReconciler<'_> {
                     format!("failed: {why}; to run it again, suspend and resume the release");
                 return Ok(InPlace::new(applied, Health::Failed(message.into())).into());
             }
-            (Action::ReportDrift, _) => return self.report_drift(write, live).await,
+            (Action::ReportDrift, _) => return self.report_drift(object, write, live).await,
             (Action::Wait(_), Some(live)) => return Err(terminating(live)),
             (Action::Conflict(owner), _) => return Err(conflict(&owner)),
             (Action::None(_) | Action::Wait(_) | Action::Prune | Action::Orphan(_), _) => {
@@ -130,7 +113,10 @@ impl ObjectReconciler<'_> {
             return Err(terminating(&written));
         }
         let repaired = is_repair.then(|| drift(live.as_ref(), &written)).flatten();
-        Ok(self.in_place(write, &written, repaired).await.into())
+        Ok(self
+            .in_place(object, write, &written, repaired)
+            .await
+            .into())
     }
 
     /// Deletes an object whose manifest is annotated `relsync.dev/delete`.
@@ -201,6 +187,7 @@ impl ObjectReconciler<'_> {
 
     async fn report_drift(
         &mut self,
+        object: &ReleaseObject,
         write: Write<'_>,
         live: Option<Live>,
     ) -> Result<ReconcileOutcome, ReconcileError> {
@@ -209,6 +196,7 @@ impl ObjectReconciler<'_> {
             let drifted = Some(DELETED.to_owned());
             return Ok(InPlace {
                 drifted,
+                observation: Observation::Absent,
                 ..InPlace::new(applied, Health::Healthy)
             }
             .into());
@@ -230,7 +218,7 @@ impl ObjectReconciler<'_> {
             Err(WriteError::Api(error)) if error.is_transient() => return Err(error.into()),
             Err(_) => Some(edited(&live)),
         };
-        let found = self.in_place(write, &live, None).await;
+        let found = self.in_place(object, write, &live, None).await;
         Ok(match cause {
             Some(_) => InPlace {
                 applied,
@@ -242,33 +230,27 @@ impl ObjectReconciler<'_> {
         .into())
     }
 
-    async fn in_place(&self, write: Write<'_>, live: &Live, repaired: Option<String>) -> InPlace {
-        let object = write.object;
-        let judged = match &object.directives.ready_when {
-            _ if !self.request.policy.waits_for_health(&object.id) => None,
-            None => Some(health::of(object, live)),
-            // An expression may take a second, which the async threads cannot spare.
-            Some(_) => {
-                let (object, live) = (object.clone(), live.clone());
-                Some(relsync_cluster::off_thread(move || health::of(&object, &live)).await)
-            }
-        };
+    async fn in_place(
+        &self,
+        manifest: &ReleaseObject,
+        write: Write<'_>,
+        live: &Live,
+        repaired: Option<String>,
+    ) -> InPlace {
         let applied = (live.meta.owner() == Some(&self.context.name)).then(|| Applied {
-            manifest: object.hash,
+            manifest: manifest.hash,
             uid: live.meta.uid.clone(),
             resource_version: live.meta.resource_version.clone(),
             metadata_hash: self.seen.as_ref().and_then(|seen| seen.metadata_hash),
-            content_hash: live.managed_content_hash(object, write.ignored),
-            ignoring: self.request.policy.ignored_fields_hash(&object.id),
-            healthy: judged == Some(Health::Healthy),
+            content_hash: live.managed_content_hash(manifest, write.ignored),
+            ignoring: self.request.policy.ignored_fields_hash(&manifest.id),
+            healthy: false,
+            healthy_by: None,
         });
-        let conditions = object.is_component().then(|| live.conditions());
         InPlace {
-            applied,
-            health: judged.unwrap_or(Health::Healthy),
             repaired,
-            drifted: None,
-            conditions,
+            conditions: manifest.is_component().then(|| live.conditions()),
+            ..self.assess(manifest, write.address, live, applied).await
         }
     }
 }

@@ -71,9 +71,14 @@ impl Rollout {
             )
     }
 
+    fn allowed_time(&self) -> Duration {
+        let rollout = &self.policy.rollout;
+        rollout.progress_deadline.get() + rollout.min_healthy_time.get() * self.healthy_wait.levels
+    }
+
     /// When the rollout passes its progress deadline, if it is under way.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let allowed = self.policy.rollout.progress_deadline.get();
+        let allowed = self.allowed_time();
         self.is_timed()
             .then(|| self.progress_clock.reaches(allowed))
     }
@@ -87,10 +92,7 @@ impl Rollout {
 
     /// When the count is next saved. The last checkpoint is the deadline, so a restart finds it passed.
     pub(super) fn next_checkpoint(&self) -> Option<Instant> {
-        let (allowed, saved) = (
-            self.policy.rollout.progress_deadline.get(),
-            self.progress_clock.saved,
-        );
+        let (allowed, saved) = (self.allowed_time(), self.progress_clock.saved);
         let next = saved + (allowed / CHECKPOINTS).max(MIN_CHECKPOINT_INTERVAL);
         (self.is_timed() && saved < allowed).then(|| self.progress_clock.reaches(next.min(allowed)))
     }

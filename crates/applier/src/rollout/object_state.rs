@@ -7,6 +7,7 @@ use relsync_model::{CachedMeta, InventoryEntry, Reason};
 use relsync_payload::Release;
 use tokio::time::Instant;
 
+use super::health_record::HealthRecord;
 use crate::{
     health::Health,
     reconcile::{ReconcileError, ReleaseObject, WatchedRef},
@@ -37,12 +38,17 @@ pub(super) struct ObjectState {
     pub has_watch_event: bool,
     /// Whether the last reconcile was for this rollout, and not a repair to an earlier release.
     pub is_reached: bool,
+    /// Whether the last reconcile only looked, because the release is suspended.
+    pub is_observing: bool,
+    /// Whether it has had this manifest since the last completed rollout.
+    pub is_unchanged: bool,
     /// Whether any reconcile of this rollout has ended.
     pub is_reconciled: bool,
     /// Whether the object has a manifest that the rollout is going to replace or prune.
     pub is_outdated: bool,
     /// Whether this rollout has seen the object free of drift.
     pub was_in_place: bool,
+    pub health: HealthRecord,
     pub issue: Option<Box<ObjectIssue>>,
     pub failure: Option<Box<Failure>>,
     pub repairs: Option<Box<RepairBackoff>>,
@@ -65,6 +71,17 @@ pub(super) enum ObjectIssue {
     },
 }
 
+impl ObjectIssue {
+    /// The issue of an object that has `health` now, and had the `earlier` issue.
+    pub fn of_health(health: Health, earlier: Option<Self>, now: Instant) -> Option<Self> {
+        let since = match earlier {
+            Some(Self::Unhealthy { health, since }) if health.is_unhealthy() => since,
+            _ => now,
+        };
+        (health != Health::Healthy).then_some(Self::Unhealthy { health, since })
+    }
+}
+
 /// Reconciles that failed in a row.
 pub(super) struct Failure {
     pub error: ReconcileError,
@@ -84,6 +101,9 @@ impl ObjectState {
             seen: None,
             has_watch_event: false,
             is_reached: false,
+            is_observing: false,
+            is_unchanged: false,
+            health: HealthRecord::default(),
             is_reconciled: false,
             is_outdated: false,
             was_in_place: false,
@@ -123,6 +143,7 @@ impl ObjectState {
 pub(super) fn object_states(
     release: &Release,
     earlier: &[Arc<Release>],
+    has_completed: bool,
     inventory: Vec<InventoryEntry>,
 ) -> Vec<ObjectState> {
     let mut objects: Vec<_> = release
@@ -165,6 +186,10 @@ pub(super) fn object_states(
         let applied = object.entry.applied.as_ref().map(|it| it.manifest);
         let given = applied.or(object.earlier.first().map(|manifest| manifest.hash));
         object.is_outdated = given.is_some() && given != wanted;
+        object.is_unchanged = has_completed
+            && !earlier.is_empty()
+            && object.earlier.len() == earlier.len()
+            && object.earlier.iter().all(|it| Some(it.hash) == wanted);
         object.entry.keeps_drift &= object.is_outdated;
     }
     objects

@@ -53,12 +53,17 @@ impl Rollout {
         }) {
             object.entry.namespace = Some(watched.address.namespace.clone());
         }
-        let progress = match result.outcome {
-            Ok(outcome) => self.succeed(index, outcome, now),
-            Err(error) => self.fail(index, error, now),
-        };
-        if self.objects[index].is_reached {
-            self.order.set(index, progress);
+        self.observe(index, &result.outcome, now);
+        if self.objects[index].is_observing {
+            self.finish_observing(index, result.outcome, now);
+        } else {
+            let progress = match result.outcome {
+                Ok(outcome) => self.succeed(index, outcome, now),
+                Err(error) => self.fail(index, error, now),
+            };
+            if self.objects[index].is_reached {
+                self.order.set(index, progress);
+            }
         }
         if std::mem::take(&mut self.objects[index].has_watch_event) {
             self.enqueue_if_changed(index, now);
@@ -97,6 +102,7 @@ impl Rollout {
     /// Settles an object that needs no reconcile: it is unmanaged, or has not been created yet.
     pub(super) fn leave_alone(&mut self, index: usize, now: Instant) {
         self.work_queue.finish(index);
+        self.observe_unreconciled(index, now);
         if self.objects[index].lifecycle == Lifecycle::Pruned {
             self.watch_for_return(index, now);
         }
@@ -205,7 +211,7 @@ impl Rollout {
             )));
         }
         let manifest = |applied: &Option<relsync_model::Applied>| {
-            applied.as_ref().map(|applied| applied.manifest)
+            applied.as_ref().map(|it| (it.manifest, it.healthy_by))
         };
         let moved_on = manifest(&object.entry.applied) != manifest(&found.applied);
         object.entry.applied = found.applied;
@@ -221,17 +227,9 @@ impl Rollout {
             self.work_queue
                 .schedule(index, now + ABSENCE_CHECK.after(1));
         }
-        let since = match earlier {
-            Some(ObjectIssue::Unhealthy { since, .. }) => since,
-            _ => now,
-        };
         // An object that the rollout has not reached does not fail it: the update may be its fix.
-        (found.health != Health::Healthy && self.objects[index].is_reached).then_some(
-            ObjectIssue::Unhealthy {
-                health: found.health,
-                since,
-            },
-        )
+        ObjectIssue::of_health(found.health, earlier, now)
+            .filter(|_| self.objects[index].is_reached)
     }
 
     fn mark_pruned(&mut self, index: usize, removal: Removal, was_terminating: bool, now: Instant) {

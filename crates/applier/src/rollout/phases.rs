@@ -115,10 +115,12 @@ impl Rollout {
                 })
             }
             Phase::Applying => {
+                let has_stayed_healthy = self.has_stayed_healthy(now);
+                self.order.hold_next_level(!has_stayed_healthy);
                 for index in self.order.advance() {
                     self.work_queue.push(index, Priority::Bulk);
                 }
-                self.order.is_all_healthy().then(|| {
+                (has_stayed_healthy && self.order.is_all_healthy()).then(|| {
                     self.note_desired();
                     self.next_prune_batch(now)
                 })

@@ -1,6 +1,6 @@
 //! The rollout as status shows it.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use relsync_api::{ComponentProgress, Progress};
 use relsync_model::{ObjectFailure, Reason, truncate};
@@ -35,6 +35,8 @@ impl Rollout {
                 count: self.left_behind.len(),
             },
             overdue: deadline.is_some_and(|deadline| deadline <= now),
+            health: self.health_report(now),
+            unmatched_overrides: self.unmatched_overrides.clone(),
             ..ApplyState::default()
         };
         state.has_unread_components =
@@ -59,6 +61,13 @@ impl Rollout {
             object.lifecycle == Lifecycle::Pruned || self.policy.is_unmanaged(&object.entry.id)
         };
         state.torn_down = self.policy.teardown && self.objects.iter().all(is_left);
+        // The first cause is kept, since a changing one would restart the automatic rollback.
+        if !state.overdue {
+            self.overdue_cause = None;
+        } else if self.overdue_cause.is_none() && state.waiting.count > 0 {
+            self.overdue_cause = Some(state.waiting.to_string());
+        }
+        state.overdue_cause = self.overdue_cause.clone();
         self.remember_failures(now);
         (state, next_change)
     }
@@ -70,7 +79,7 @@ impl Rollout {
             Some(ObjectFailure {
                 id: object.entry.id.clone(),
                 is_unhealthy: reason == Reason::Unhealthy,
-                message: truncate(message, MAX_MESSAGE_BYTES),
+                message: truncate(&message, MAX_MESSAGE_BYTES),
             })
         };
         let failures: Vec<_> = self
@@ -87,29 +96,22 @@ impl Rollout {
     }
 
     /// Why `object` makes the release `Failing` at `now`, if it does.
-    fn failure<'a>(&self, object: &'a ObjectState, now: Instant) -> Option<(Reason, &'a str)> {
+    fn failure<'a>(&self, object: &'a ObjectState, now: Instant) -> Option<(Reason, Cow<'a, str>)> {
         let failure = object.failure.as_deref().filter(|it| it.confirmed);
         match (object.lifecycle, failure, object.issue.as_deref()) {
             (Lifecycle::Pruned, ..) => None,
-            (Lifecycle::Pruning, Some(failure), _) => {
-                Some((Reason::PruneFailed, &failure.error.message))
+            (Lifecycle::Pruning, Some(it), _) => {
+                Some((Reason::PruneFailed, (&it.error.message).into()))
             }
-            (_, Some(failure), _) => Some((Reason::ApplyFailed, &failure.error.message)),
-            (
-                ..,
-                Some(ObjectIssue::Unhealthy {
-                    health: Health::Failed(why),
-                    ..
-                }),
-            ) => Some((Reason::Unhealthy, why)),
-            (
-                ..,
-                Some(ObjectIssue::Unhealthy {
-                    health: Health::Waiting(why),
-                    ..
-                }),
-            ) if self.failing_at(object).is_some_and(|at| at <= now) => {
-                Some((Reason::Unhealthy, why))
+            (_, Some(it), _) => Some((Reason::ApplyFailed, (&it.error.message).into())),
+            (.., Some(ObjectIssue::Unhealthy { health, .. })) => {
+                let is_overdue = || self.failing_at(object).is_some_and(|at| at <= now);
+                let why = match health {
+                    Health::Failed(why) => why,
+                    Health::Waiting(why) if is_overdue() => why,
+                    _ => return None,
+                };
+                Some((Reason::Unhealthy, object.health.explain(why)))
             }
             _ => None,
         }
@@ -130,10 +132,10 @@ impl Rollout {
         object: &ObjectState,
         state: &mut ApplyState,
         now: Instant,
-    ) -> [Option<Instant>; 2] {
+    ) -> [Option<Instant>; 3] {
         let id = &object.entry.id;
         if let Some((reason, message)) = self.failure(object, now) {
-            state.failures.add_failure(id, reason, message);
+            state.failures.add_failure(id, reason, &message);
         } else if let Some(ObjectIssue::PruneBlocked {
             reason, message, ..
         }) = object.issue.as_deref()
@@ -172,6 +174,7 @@ impl Rollout {
         }
         [
             self.failing_at(object),
+            object.health.flaps_until(now),
             repair_backoff.map(|repair_backoff| repair_backoff.resets_at()),
         ]
     }
@@ -212,12 +215,13 @@ impl Rollout {
     }
 
     /// The objects that hold `component` up. Those that are merely queued are not among them.
-    fn waits(
-        &self,
-        component: &Component,
-    ) -> impl Iterator<Item = (usize, Reason, std::borrow::Cow<'_, str>)> {
-        component.objects.clone().filter_map(|index| {
+    fn waits(&self, component: &Component) -> impl Iterator<Item = (usize, Reason, Cow<'_, str>)> {
+        let healthy_wait = self.healthy_wait_note();
+        component.objects.clone().filter_map(move |index| {
             let object = &self.objects[index];
+            if let Some((_, message)) = healthy_wait.as_ref().filter(|(at, _)| *at == index) {
+                return Some((index, Reason::MinHealthyTime, message.clone().into()));
+            }
             match (
                 self.order.progress(index),
                 &object.failure,
@@ -228,14 +232,11 @@ impl Rollout {
                     Reason::ApplyFailed,
                     failure.error.message.as_str().into(),
                 )),
-                (
-                    ApplyProgress::Applied,
-                    _,
-                    Some(ObjectIssue::Unhealthy {
-                        health: Health::Waiting(why) | Health::Failed(why),
-                        ..
-                    }),
-                ) => Some((index, Reason::Unhealthy, (&**why).into())),
+                (ApplyProgress::Applied, _, Some(ObjectIssue::Unhealthy { health, .. })) => Some((
+                    index,
+                    Reason::Unhealthy,
+                    object.health.explain(health.message()?),
+                )),
                 (ApplyProgress::Pending, ..) => {
                     let awaited = &self.objects[self.order.awaited_by(index)?].entry.id;
                     Some((

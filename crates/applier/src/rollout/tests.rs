@@ -69,7 +69,7 @@ proptest! {
             let request = under_way.swap_remove(pick);
             let outcome = match request.desired {
                 _ if fails => Err(ReconcileError { message: "no".into(), transient: true }),
-                DesiredState::Previous { .. } => Ok(in_place(Health::Healthy)),
+                DesiredState::Previous { .. } | DesiredState::Observed { .. } => Ok(in_place(Health::Healthy)),
                 DesiredState::Applied { .. } => {
                     unapplied.remove(&request.entry.id);
                     Ok(in_place(Health::Healthy))

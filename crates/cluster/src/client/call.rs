@@ -66,7 +66,10 @@ impl Call<'_> {
 
 impl Cluster {
     pub(crate) async fn object(&self, call: Call<'_>) -> Result<Live, ApiError> {
-        Live::parse(self.call(call).await?)
+        let (body, warnings) = self.exchange(call).await?;
+        let mut live = Live::parse(body)?;
+        live.warnings = warnings;
+        Ok(live)
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, ApiError> {
@@ -74,6 +77,11 @@ impl Cluster {
     }
 
     pub(crate) async fn call(&self, call: Call<'_>) -> Result<Bytes, ApiError> {
+        Ok(self.exchange(call).await?.0)
+    }
+
+    /// The body of the reply, and its warnings.
+    async fn exchange(&self, call: Call<'_>) -> Result<(Bytes, Vec<String>), ApiError> {
         // Boxed, or each resting worker would carry this future's size several times over.
         let start = || Box::pin(self.call_now(&call));
         match self.purpose {
@@ -86,8 +94,12 @@ impl Cluster {
         }
     }
 
-    async fn call_now(&self, call: &Call<'_>) -> Result<Bytes, ApiError> {
-        let exchange = async { read(self.open(call).await?).await };
+    async fn call_now(&self, call: &Call<'_>) -> Result<(Bytes, Vec<String>), ApiError> {
+        let exchange = async {
+            let response = self.open(call).await?;
+            let warnings = crate::warnings::parse(response.headers(), call.is_about_secrets());
+            Ok((read(response).await?, warnings))
+        };
         let fenced = async {
             match call.method {
                 Method::GET => std::future::pending().await,

@@ -128,6 +128,14 @@ impl Query {
         }
     }
 
+    /// Only those that match a field selector.
+    pub fn with_fields(self, selector: &str) -> Self {
+        Self {
+            fields: selector.to_owned(),
+            ..self
+        }
+    }
+
     pub(crate) fn resource(&self) -> &ApiResource {
         &self.resource
     }

@@ -3,12 +3,13 @@
 mod admission;
 mod attempt;
 mod pending_changes;
+mod warnings;
 
 pub(crate) use attempt::{Simulated, Simulator};
 
 use std::collections::{BTreeSet, HashMap};
 
-use relsync_cluster::{ApiError, ObjectRef, WriteError};
+use relsync_cluster::{ApiError, ApiResource, Live, ObjectRef, WriteError};
 use relsync_model::{Action, join_limited};
 use relsync_payload::Object;
 use relsync_store::Decider;
@@ -26,7 +27,9 @@ const MAX_LIKELY_CAUSES: usize = 8;
 /// What became of one object.
 enum DryRunResult {
     /// The server would take it.
-    Valid { exists: bool },
+    Valid { exists: bool, warnings: Vec<String> },
+    /// The server would take it, and deny its Pods for this reason.
+    PodsDenied(String, ObjectRef),
     /// The rollout would not write it after all.
     Untouched,
     /// Only the rollout can tell, for this reason.
@@ -56,7 +59,7 @@ pub(super) async fn check(
     // A Namespace's own dry run tells whether it exists, which saves a request for each object in it.
     let mut outcomes = try_all(simulator, &pending_changes, namespaces).await;
     for (namespace, outcome) in &outcomes {
-        if matches!(outcome, DryRunResult::Valid { exists: false }) {
+        if matches!(outcome, DryRunResult::Valid { exists: false, .. }) {
             pending_changes.will_create(namespace);
         }
     }
@@ -68,6 +71,13 @@ pub(super) async fn check(
     });
     outcomes.extend(try_all(simulator, &pending_changes, rest).await);
 
+    let warnings = warnings::grouped(outcomes.iter().flat_map(|(object, outcome)| {
+        let warnings = match outcome {
+            DryRunResult::Valid { warnings, .. } => warnings.as_slice(),
+            _ => &[],
+        };
+        warnings.iter().map(|warning| (&object.id, warning))
+    }));
     let (mut problems, passed, likely_causes) = tally(outcomes);
     let operator = input.target.as_operator();
     for address in likely_causes {
@@ -78,6 +88,7 @@ pub(super) async fn check(
     problems
         .into_rejection("Correct the manifests, or what rejects them in the cluster")
         .unwrap_or_else(|| CheckOutcome::passed(passed))
+        .with_warnings(warnings)
 }
 
 async fn try_all<'a>(
@@ -126,9 +137,18 @@ async fn attempt<'a>(
     } else {
         simulator.dry_run(object, address, None).await
     };
+    let Live { meta, warnings, .. } = result?;
+    let violation = warnings::enforced_violation(simulator, object, address, &warnings);
+    if let Some(cause) = Box::pin(violation).await {
+        let namespaces = ApiResource::new("v1", "Namespace", "namespaces", false);
+        return Ok(DryRunResult::PodsDenied(
+            cause,
+            namespaces.at("", &address.namespace),
+        ));
+    }
     // What a dry run creates is never stored, so it has no resourceVersion.
-    let exists = !result?.meta.resource_version.is_empty();
-    Ok(DryRunResult::Valid { exists })
+    let exists = !meta.resource_version.is_empty();
+    Ok(DryRunResult::Valid { exists, warnings })
 }
 
 fn judge(
@@ -138,7 +158,10 @@ fn judge(
     error: WriteError,
 ) -> DryRunResult {
     match &error {
-        WriteError::NeedsRecreate => DryRunResult::Valid { exists: true },
+        WriteError::NeedsRecreate => DryRunResult::Valid {
+            exists: true,
+            warnings: Vec::new(),
+        },
         WriteError::Immutable(_) => DryRunResult::Rejected(error, address.into_iter().collect()),
         WriteError::NeedsMigration => {
             DryRunResult::Skipped(format!("{error}, which the rollout fixes"))
@@ -170,6 +193,12 @@ fn tally(outcomes: Vec<(&Object, DryRunResult)>) -> (Problems, String, Vec<Objec
         match outcome {
             DryRunResult::Valid { .. } => valid += 1,
             DryRunResult::Untouched => {}
+            DryRunResult::PodsDenied(cause, namespace) => {
+                problems.failures.push(format!("{id} ({origin}): {cause}"));
+                if likely_causes.len() < MAX_LIKELY_CAUSES && !likely_causes.contains(&namespace) {
+                    likely_causes.push(namespace);
+                }
+            }
             DryRunResult::Skipped(reason) => skipped.push((id, reason)),
             DryRunResult::Rejected(error, causes) => {
                 let list = match is_inconclusive(&error) {

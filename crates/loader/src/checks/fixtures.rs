@@ -63,6 +63,7 @@ pub(super) fn baseline(completed: &Release, stuck: Option<&Release>) -> Baseline
             content_hash: object.hash,
             ignoring: None,
             healthy: true,
+            healthy_by: None,
         };
         InventoryEntry {
             applied: Some(applied),

@@ -15,6 +15,8 @@ const MAX_CAUSE_BYTES: usize = 450;
 pub(super) struct CheckOutcome {
     pub result: CheckResult,
     pub message: String,
+    /// What people should know whatever the result. It reaches `plan`, status and Events.
+    pub warnings: Vec<String>,
     pub triggers: Vec<RecheckTrigger>,
 }
 
@@ -23,6 +25,7 @@ impl CheckOutcome {
         Self {
             result,
             message: message.into(),
+            warnings: Vec::new(),
             triggers: Vec::new(),
         }
     }
@@ -37,6 +40,11 @@ impl CheckOutcome {
 
     pub fn could_not_check(message: impl Into<String>) -> Self {
         Self::new(CheckResult::CouldNotCheck, message)
+    }
+
+    pub fn with_warnings(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
+        self.warnings.extend(warnings);
+        self
     }
 
     pub fn because_of(self, triggers: impl IntoIterator<Item = RecheckTrigger>) -> Self {

@@ -1,7 +1,7 @@
 //! What an attempt comes to: an acceptance, a wait or a rejection.
 
 use jiff::Timestamp;
-use relsync_api::{Check, CheckResult, HistoryEntry, LoadStep};
+use relsync_api::{Candidate, Check, CheckResult, HistoryEntry, LoadStep};
 use relsync_model::{AcceptanceInfo, CheckName, Pin, Transition, WindowWait, truncate};
 use relsync_store::NewRelease;
 
@@ -66,7 +66,7 @@ pub(crate) fn conclude(
                 // A tag turned out to name the accepted release, so only the pin is new.
                 return next.commit(Wake::Now);
             }
-            let info = acceptance_info(state, request, target, &loaded, &result.candidate.checks);
+            let info = acceptance_info(state, request, target, &loaded, &result.candidate);
             return accept(next, loaded, info, None);
         }
         (Some(failure), _) => failure,
@@ -168,7 +168,7 @@ fn acceptance_info(
     request: &Request,
     target: &LoadTarget,
     loaded: &Loaded,
-    checks: &[Check],
+    candidate: &Candidate,
 ) -> AcceptanceInfo {
     let lost = state
         .lost
@@ -189,7 +189,9 @@ fn acceptance_info(
         revision: lost.map_or(state.next_revision(), |lost| lost.revision),
         image: loaded.image.to_string(),
         signers: loaded.signers.clone(),
-        accepted_risks: history_note(how, loaded, checks),
+        accepted_risks: history_note(how, loaded, &candidate.checks),
+        is_automatic_rollback: false,
+        warnings: candidate.warnings.clone(),
         render_settings: loaded.render_settings.clone(),
         supersedes_request: supersedes.then_some(requested),
         settings_fallback: loaded.settings_fallback(&target.render_settings),

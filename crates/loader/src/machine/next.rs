@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use relsync_api::{Candidate, CheckResult, LoadStep};
-use relsync_model::{CheckName, RenderSettings};
+use relsync_model::{CheckName, RenderSettings, RolledBack};
 use relsync_payload::parse_version;
 use relsync_source::Reference;
 
@@ -35,7 +35,7 @@ pub(super) enum Requirement {
     /// The request names no loadable image, for this reason.
     Unresolved(String),
     /// The request led to this version, which was rolled back.
-    RolledBack(String),
+    RolledBack(RolledBack),
 }
 
 /// What to do about `request`. `starting_image` comes before it, if nothing was ever accepted.
@@ -84,7 +84,7 @@ pub(crate) fn next(
             now,
         ),
         Requirement::Unresolved(cause) => unresolved(state, request, cause, now),
-        Requirement::RolledBack(version) => rolled_back(state, request, version, now),
+        Requirement::RolledBack(record) => rolled_back(state, request, record, now),
     }))
 }
 
@@ -148,9 +148,7 @@ pub(super) fn requirement(state: &LoaderState, request: &Request) -> Requirement
         return Requirement::Nothing;
     }
     match &state.record.rolled_back {
-        Some(it) if it.request == request.candidate_id() => {
-            Requirement::RolledBack(it.version.clone())
-        }
+        Some(it) if it.request == request.candidate_id() => Requirement::RolledBack(it.clone()),
         _ => needed,
     }
 }
@@ -231,9 +229,16 @@ fn unresolved(state: &LoaderState, request: &Request, cause: String, now: Timest
     }
 }
 
-fn rolled_back(state: &LoaderState, request: &Request, version: String, now: Timestamp) -> Commit {
+fn rolled_back(
+    state: &LoaderState,
+    request: &Request,
+    record: RolledBack,
+    now: Timestamp,
+) -> Commit {
+    let RolledBack { version, cause, .. } = record;
+    let cause = cause.map_or(String::new(), |cause| format!(", waiting for {cause}"));
     let message = format!(
-        "the rollout of {version} passed its progress deadline and was rolled back; to try it again, clear or change spec.desiredUpdate"
+        "the rollout of {version} passed its progress deadline and was rolled back{cause}; to try it again, clear or change spec.desiredUpdate"
     );
     let error = LoadErrorKind::Checks.because(format!("{}: {message}", CheckName::RolledBack));
     let candidate = Candidate {

@@ -62,13 +62,16 @@ pub(crate) fn roll_back(
         return next.commit(Wake::Now);
     };
     let version = overdue.version.to_string();
+    let rolled_back = RolledBack {
+        request: request.candidate_id(),
+        version,
+        cause: request.overdue_cause.clone(),
+    };
+    let why = rolled_back.to_string();
     if requirement(state, request) == Requirement::Nothing {
-        next.record.rolled_back = Some(RolledBack {
-            request: request.candidate_id(),
-            version: version.clone(),
-        });
+        next.record.rolled_back = Some(rolled_back);
     }
-    let how = format!("Rolled back automatically, since {version} passed its progress deadline.");
+    let how = format!("Rolled back automatically, since {why}.");
     let info = AcceptanceInfo {
         revision: state.next_revision(),
         accepted_risks: history_note(Some(how), &loaded, &[]),
@@ -77,7 +80,8 @@ pub(crate) fn roll_back(
             Some(_) => loaded.settings_fallback(settings),
             None => earlier.info.settings_fallback.clone(),
         },
+        is_automatic_rollback: true,
         ..earlier.info.clone()
     };
-    accept(next, loaded, info, Some(LoadEvent::RolledBack(version)))
+    accept(next, loaded, info, Some(LoadEvent::RolledBack(why)))
 }

@@ -44,6 +44,7 @@ impl Attempt<'_> {
             .cloned()
             .chain(self.unverified.take());
         self.result.candidate.checks = checks.collect();
+        self.result.candidate.warnings = std::mem::take(&mut self.report.warnings);
         let summary = summarise(&self.result.candidate.checks);
         if rejects(&self.result.candidate.checks) {
             return Err(LoadErrorKind::Checks.because(summary));

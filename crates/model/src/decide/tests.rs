@@ -32,6 +32,7 @@ fn installed(object: &Object) -> (InventoryEntry, LiveFacts) {
         content_hash,
         ignoring: None,
         healthy: true,
+        healthy_by: None,
     };
     let meta = CachedMeta {
         uid: "uid".into(),

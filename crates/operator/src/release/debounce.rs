@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use relsync_api::{ClusterReleaseStatus, conditions::RECONCILING};
+use relsync_api::{
+    ClusterReleaseStatus,
+    conditions::{HEALTHY, RECONCILING},
+};
 
 /// For a status in which only counts and messages move.
 const PROGRESS: Duration = Duration::from_secs(1);
@@ -22,7 +25,8 @@ pub(super) fn delay(
     let others = u32::try_from(releases.saturating_sub(1)).unwrap_or(u32::MAX);
     let crowded = (PER_RELEASE * others).min(MAX_DELAY);
     let is_same_state = current.observed_generation == next.observed_generation
-        && next.conditions.iter().all(|next| {
+        // During a rollout, `Healthy` moves with every object.
+        && next.conditions.iter().filter(|it| it.type_ != HEALTHY).all(|next| {
             let current = current.condition(&next.type_);
             current.is_some_and(|current| {
                 current.status == next.status && current.reason == next.reason

@@ -90,10 +90,8 @@ impl EventSink {
                 );
                 self.note(Severity::Normal, "PayloadLoaded", &message);
             }
-            LoadEvent::RolledBack(version) => {
-                let message = format!(
-                    "{version} passed its progress deadline; going back to the last completed release"
-                );
+            LoadEvent::RolledBack(why) => {
+                let message = format!("{why}; going back to the last completed release");
                 self.note(Severity::Warning, "RolledBack", &message);
             }
             LoadEvent::RollbackSettings(settings) => {

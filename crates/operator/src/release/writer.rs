@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{RETRY, debounce};
-use crate::{LeaderContext, snapshot::Snapshot, status};
+use crate::{LeaderContext, events::Severity, snapshot::Snapshot, status};
 
 /// Lets a burst of changes end first, so that a small release gets few writes.
 const SETTLE: Duration = Duration::from_millis(40);
@@ -116,9 +116,23 @@ impl Writer {
                 (status::derive(&input, &self.derived, now), Some(&**workers))
             }
         };
+        self.announce_warnings(snapshot, &derived);
         self.derived = Arc::new(derived);
         self.export(&snapshot.name, workers);
         true
+    }
+
+    /// Records an Event for each warning that status does not have yet.
+    fn announce_warnings(&self, snapshot: &Snapshot, next: &ClusterReleaseStatus) {
+        for warning in next
+            .warnings
+            .iter()
+            .filter(|it| !self.derived.warnings.contains(it))
+        {
+            tracing::warn!(detail = warning.message, "{}Warning", warning.source);
+            let recorder = self.leader.events.recorder(&snapshot.name, &snapshot.uid);
+            recorder.record(Severity::Warning, "ReleaseWarning", &warning.to_string());
+        }
     }
 
     /// The newer of what the watch shows and what our last write returned.

@@ -1,6 +1,6 @@
 //! The list of conditions, and those that sum up the others. Each is decided in one function.
 
-use relsync_api::{ConditionStatus, LoadStep, Progress, conditions as names};
+use relsync_api::{ConditionStatus, DriftPolicy, LoadStep, Progress, conditions as names};
 use relsync_engine::Blocked;
 use relsync_model::Reason;
 
@@ -8,6 +8,7 @@ use super::{
     StatusInput,
     acceptance::{release_accepted, signer_trusted},
     draft::{ConditionDraft, draft},
+    health::healthy,
     rollout::{available, failing, progressing, upgradeable},
     updates::{recalled, retrieved_updates},
 };
@@ -18,13 +19,23 @@ pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<Condi
         progressing(input, progress),
         failing(input),
     );
-    let ready = ready(&accepted, &progressing, &failing);
+    let healthy = healthy(input);
+    // Otherwise the objects are about to be restored, or `Failing` says why not.
+    let is_left_missing = input.apply.health.missing.count > 0
+        && (input.spec.suspend || input.spec.drift == DriftPolicy::Report);
+    let ready = ready(
+        &accepted,
+        &progressing,
+        &failing,
+        is_left_missing.then_some(&healthy),
+    );
     let [reconciling, stalled] = kstatus(&ready);
     let mut all = vec![
         accepted,
         available(input),
         progressing,
         failing,
+        healthy,
         upgradeable(input),
         retrieved_updates(input),
     ];
@@ -34,13 +45,19 @@ pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<Condi
     all
 }
 
-pub(super) fn while_blocked(Blocked { reason, message }: &Blocked) -> [ConditionDraft; 5] {
+pub(super) fn while_blocked(Blocked { reason, message }: &Blocked) -> [ConditionDraft; 6] {
     let ready = draft(names::READY, false, Reason::Failing, message);
     let [reconciling, stalled] = kstatus(&ready);
     let step = LoadStep::PreconditionChecks;
     [
         draft(names::RELEASE_ACCEPTED, false, step, message),
         draft(names::FAILING, true, *reason, message),
+        draft(
+            names::HEALTHY,
+            ConditionStatus::Unknown,
+            Reason::NotObserved,
+            message,
+        ),
         ready,
         reconciling,
         stalled,
@@ -51,6 +68,7 @@ fn ready(
     accepted: &ConditionDraft,
     progressing: &ConditionDraft,
     failing: &ConditionDraft,
+    missing: Option<&ConditionDraft>,
 ) -> ConditionDraft {
     let (reason, cause) = match accepted.status {
         _ if progressing.has_reason(Reason::Deleting) && !failing.holds() => {
@@ -61,6 +79,9 @@ fn ready(
         _ if failing.holds() => (Reason::Failing, failing),
         ConditionStatus::Unknown => (Reason::WaitingForWindow, accepted),
         ConditionStatus::False => (Reason::ReleaseNotAccepted, accepted),
+        _ if let Some(missing) = missing.filter(|_| progressing.has_reason(Reason::Completed)) => {
+            (Reason::Missing, missing)
+        }
         _ if progressing.has_reason(Reason::Completed) => {
             return draft(names::READY, true, Reason::Completed, &progressing.message)
                 .since(progressing.since);
@@ -77,8 +98,9 @@ fn kstatus(ready: &ConditionDraft) -> [ConditionDraft; 2] {
         true => draft(type_, true, ready.reason.clone(), &ready.message),
         false => draft(type_, false, Reason::AsExpected, ""),
     };
-    let is_stalled =
-        ready.has_reason(Reason::Failing) || ready.has_reason(Reason::ReleaseNotAccepted);
+    let is_stalled = [Reason::Failing, Reason::ReleaseNotAccepted, Reason::Missing]
+        .into_iter()
+        .any(|it| ready.has_reason(it));
     [
         says(names::RECONCILING, !ready.holds() && !is_stalled),
         says(names::STALLED, is_stalled),

@@ -145,9 +145,25 @@ pub(super) fn upgradeable(input: &StatusInput) -> ConditionDraft {
         .components
         .iter()
         .map(|it| (&*it.name, &*it.conditions));
-    let blockers = UpgradeBlocker::all(components, &input.spec.overrides);
+    let blockers = UpgradeBlocker::all(components.clone(), &input.spec.overrides);
     if let Some(first) = blockers.first() {
-        let list = join_limited(&blockers, 5);
+        // An override that names no object still blocks, but must not be said to work.
+        let (unmatched, matched): (Vec<_>, Vec<_>) = (input.spec.overrides.iter().cloned())
+            .partition(|it| {
+                input
+                    .apply
+                    .unmatched_overrides
+                    .iter()
+                    .any(|other| other.entry == *it)
+            });
+        let mistaken = (unmatched.iter().filter(|it| it.unmanaged)).map(|it| {
+            format!(
+                "the override for {} {} matches no object; correct it or remove it",
+                it.kind, it.name
+            )
+        });
+        let working = UpgradeBlocker::all(components, &matched);
+        let list = join_limited(working.iter().map(ToString::to_string).chain(mistaken), 5);
         let message = format!("Minor and major updates are blocked: {list}");
         return draft(names::UPGRADEABLE, false, first.reason(), message);
     }

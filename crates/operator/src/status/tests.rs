@@ -95,6 +95,8 @@ prop_compose! {
         let revision = Some(completed.len() as u64 + lead).filter(|revision| *revision > 0);
         let accepted = revision.map(|revision| Arc::new(Accepted {
         is_multi_arch: false,
+            warnings: Vec::new(),
+            is_automatic_rollback: false,
             version: version(revision),
             image: format!("r@{revision}"),
             revision,

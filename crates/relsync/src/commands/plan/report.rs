@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use console::Style;
-use relsync_api::{Check, CheckResult, LoadStep};
+use relsync_api::{Check, CheckResult, LoadStep, Warning};
 use relsync_loader::plan::{self, Plan};
 use relsync_payload::ObjectId;
 use serde::Serialize;
@@ -24,6 +24,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     refusal: Option<Refusal>,
     checks: Vec<Check>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<Warning>,
     changes: Vec<Change>,
 }
 
@@ -118,6 +120,7 @@ impl Report {
                 .rejection
                 .map(|(step, message)| Refusal { step, message }),
             checks: plan.candidate.checks,
+            warnings: plan.candidate.warnings,
             changes,
         })
     }
@@ -156,6 +159,12 @@ impl Report {
                 plain(name),
                 one_line(message)
             ))?;
+        }
+        if !self.warnings.is_empty() {
+            line(Style::new().bold().yellow().apply_to("\nWarnings"))?;
+        }
+        for warning in &self.warnings {
+            line(format_args!("  {}", one_line(&warning.to_string())))?;
         }
         for level in self.changes.chunk_by(|a, b| a.level == b.level) {
             line(bold.apply_to(format!("\nRun level {}", level[0].level)))?;
