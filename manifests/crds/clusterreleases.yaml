@@ -1101,6 +1101,26 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operator:
+                description: >-
+                  The operator that wrote this status. Status is out of date once its Lease is no
+                  longer renewed.
+                nullable: true
+                properties:
+                  lease:
+                    description: The name of its Lease, unless it runs without leader election.
+                    nullable: true
+                    type: string
+                  namespace:
+                    description: The namespace of its Lease and of the release store.
+                    type: string
+                  shardSelector:
+                    description: Its `--shard-selector`.
+                    nullable: true
+                    type: string
+                required:
+                - namespace
+                type: object
               progress:
                 description: How far the rollout of the accepted release has come.
                 nullable: true
@@ -1204,6 +1224,10 @@ spec:
                 description: |-
                   An opaque mark of the `spec.desiredUpdate` that automatic updates have gone past, so that a
                   lost store does not lead back to that release.
+                nullable: true
+                type: string
+              targetAddress:
+                description: The host and port of the API server that `spec.target` leads to.
                 nullable: true
                 type: string
               warnings:

@@ -27,6 +27,8 @@ pub const GROUP: &str = "relsync.dev";
 pub const FIELD_MANAGER: &str = "relsync";
 /// Holds a ClusterRelease with `deletionPolicy: Delete` until its objects are gone.
 pub const FINALIZER: &str = "relsync.dev/delete-objects";
+/// The annotation by which a shard says that it is writing for a release.
+pub const CLAIM_ANNOTATION: &str = "relsync.dev/claimed-by";
 
 /// The definitions that a cluster needs before the operator can run.
 pub fn crds() -> [CustomResourceDefinition; 2] {

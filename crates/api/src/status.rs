@@ -42,6 +42,12 @@ pub struct ClusterReleaseStatus {
     /// overrides that match no object. None of it blocks a rollout.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
+    /// The operator that wrote this status. Status is out of date once its Lease is no longer renewed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<OperatorRef>,
+    /// The host and port of the API server that `spec.target` leads to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_address: Option<String>,
     /// The accepted release's optional capabilities.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
@@ -89,6 +95,20 @@ impl ClusterReleaseStatus {
     pub fn last_completed(&self) -> Option<&HistoryEntry> {
         self.history.iter().find(|entry| entry.is_completed())
     }
+}
+
+/// Where an operator runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OperatorRef {
+    /// The namespace of its Lease and of the release store.
+    pub namespace: String,
+    /// The name of its Lease, unless it runs without leader election.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    /// Its `--shard-selector`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard_selector: Option<String>,
 }
 
 /// An accepted release.

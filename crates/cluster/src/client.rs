@@ -265,6 +265,16 @@ impl Cluster {
         Ok(version.to_owned())
     }
 
+    /// The time by the server's clock, to the second.
+    pub async fn time(&self) -> Result<jiff::Timestamp, ApiError> {
+        let call = Call::new(Method::GET, "/version".into());
+        let reply = self.within(call::CALL_DEADLINE, self.open(&call)).await?;
+        let date = reply.headers().get(http::header::DATE);
+        jiff::fmt::rfc2822::DateTimeParser::new()
+            .parse_timestamp(date.map_or(&[][..], |it| it.as_bytes()))
+            .map_err(|_| ApiError::Unreachable("its reply has no Date header".into()))
+    }
+
     pub(crate) async fn patch_at(&self, path: String, patch: Patch<'_>) -> Result<Live, ApiError> {
         let (content_type, body) = match patch {
             Patch::Merge(body) => ("application/merge-patch+json", body),

@@ -181,7 +181,8 @@ impl Engine {
         let spec = usable_spec(keeper, &input).map_err(|blocked| (input.clone(), blocked))?;
         let context = self.load_context(release, &connection.cluster);
         let interval = self.options.channels.interval;
-        let workers = Workers::start(release, (input, &spec), context, interval, &self.risks);
+        let mut workers = Workers::start(release, (input, &spec), context, interval, &self.risks);
+        workers.target_address = connection.address();
         Ok((config, connection, workers))
     }
 

@@ -48,6 +48,8 @@ pub struct WorkerStates {
     pub spec: Arc<ClusterReleaseSpec>,
     /// Whether the accepted release was taken over from a deleted release of the same name.
     pub is_resumed: bool,
+    /// The host and port of the API server that the spec's target leads to.
+    pub target_address: Option<String>,
     /// The loader's state.
     pub load: LoadState,
     /// The applier's state.

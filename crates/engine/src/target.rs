@@ -102,6 +102,11 @@ impl Connection {
     pub fn is_by_kubeconfig(&self) -> bool {
         self.remote.is_some()
     }
+
+    /// The host and port that the kubeconfig names.
+    pub fn address(&self) -> Option<String> {
+        Some(self.remote.as_ref()?.address.clone())
+    }
 }
 
 impl Targets {

@@ -21,6 +21,7 @@ use crate::{
 };
 
 pub(crate) struct Workers {
+    pub target_address: Option<String>,
     input: watch::Receiver<ReleaseInput>,
     observer: Observer,
     reported: watch::Sender<Arc<ClusterReleaseStatus>>,
@@ -102,6 +103,7 @@ impl Workers {
 
         let (observer, stop) = (&release.observer, CancellationToken::new());
         Self {
+            target_address: None,
             input: release.input.clone(),
             observer: observer.clone(),
             reported,
@@ -170,6 +172,7 @@ impl Workers {
                     spec,
                     is_resumed: apply.revision.is_some()
                         && apply.revision == keeper.resumed_revision(),
+                    target_address: self.target_address.clone(),
                     load,
                     apply,
                     channel: channel.filter(|state| Some(&state.query.source) == source),

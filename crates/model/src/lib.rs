@@ -32,6 +32,6 @@ pub use ownership::Owner;
 pub use policy::{ApplyPolicy, id_parts, is_workload};
 pub use reason::Reason;
 pub use render_settings::RenderSettings;
-pub use text::{brief, join_limited, truncate};
+pub use text::{brief, join_limited, shorten_digests, truncate};
 pub use transition::Transition;
 pub use upgradeable::UpgradeBlocker;

@@ -14,14 +14,19 @@ pub fn truncate(text: &str, limit: usize) -> String {
 /// `text` from the cluster for a message: on one line, with digests shortened, and within `limit` bytes.
 pub fn brief(text: &str, limit: usize) -> String {
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    truncate(&shorten_digests(&line), limit)
+}
+
+/// `text` with the first 12 digits of each SHA-256 digest in it.
+pub fn shorten_digests(text: &str) -> String {
     let shorten = |part: &str| match part.get(..64) {
         Some(digest) if digest.bytes().all(|it| it.is_ascii_hexdigit()) => {
             format!("{}…{}", &part[..12], &part[64..])
         }
         _ => part.to_owned(),
     };
-    let parts: Vec<_> = line.split("sha256:").map(shorten).collect();
-    truncate(&parts.join("sha256:"), limit)
+    let parts: Vec<_> = text.split("sha256:").map(shorten).collect();
+    parts.join("sha256:")
 }
 
 /// The first `shown` of `items` in a row, with a count of the rest.

@@ -9,7 +9,7 @@ mod other_operators;
 mod term;
 mod timings;
 
-pub(crate) use holder::Holder;
+pub(crate) use holder::{Holder, OPERATOR_LABEL, duration_of, holder_of, leases, spec_of};
 pub use timings::{LeaseTimings, LeaseTimingsError};
 
 use std::{sync::Arc, time::Duration};

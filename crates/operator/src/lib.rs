@@ -13,6 +13,7 @@ mod metrics;
 pub mod openshift;
 mod release;
 mod server;
+mod shards;
 mod snapshot;
 mod status;
 
@@ -20,11 +21,14 @@ pub use lease::{LeaseTimings, LeaseTimingsError};
 
 use std::{net::SocketAddr, sync::Arc};
 
+use relsync_api::OperatorRef;
 use relsync_cluster::{ApiError, Cluster, RequestCounts};
 use relsync_engine::Engine;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{events::Events, frontend::Frontend, lease::Election, metrics::Metrics};
+use crate::{
+    events::Events, frontend::Frontend, lease::Election, metrics::Metrics, shards::Shards,
+};
 
 /// How to run the operator.
 pub struct Options {
@@ -67,6 +71,17 @@ struct LeaderContext {
     holder: Option<lease::Holder>,
 }
 
+impl LeaderContext {
+    /// This operator, as status names it.
+    fn reference(&self) -> OperatorRef {
+        OperatorRef {
+            namespace: self.options.engine.namespace.to_string(),
+            lease: self.holder.as_ref().map(|it| it.lease.clone()),
+            shard_selector: self.options.shard_selector.clone(),
+        }
+    }
+}
+
 /// Runs the operator against the cluster in `config`, until `stop` is cancelled.
 pub async fn run(
     config: kube::Config,
@@ -84,8 +99,10 @@ async fn operate(
     options: Options,
     stop: CancellationToken,
 ) -> Result<(), Error> {
-    let gauges = frontend.clone();
-    let metrics = Metrics::new(cluster.requests(), Box::new(move || gauges.gauges()));
+    let shards = Arc::new(Shards::default());
+    let sources = (frontend.clone(), shards.clone());
+    let gauges = move || [sources.0.gauges(), sources.1.gauges()].concat();
+    let metrics = Metrics::new(cluster.requests(), Box::new(gauges));
     let listener = tokio::net::TcpListener::bind(options.listen).await;
     let listener = listener.map_err(|error| Error::Listen(options.listen, error))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), namespace = &*options.engine.namespace, listen = %options.listen, "starting");
@@ -98,6 +115,7 @@ async fn operate(
         &options,
         metrics.clone(),
     );
+    let is_shard = options.shard_selector.is_some() && options.identity.is_some();
     while let Some(fence) = stop.run_until_cancelled(election.acquire()).await {
         let management_cluster = cluster.fenced(fence);
         let leader = LeaderContext {
@@ -112,6 +130,7 @@ async fn operate(
         metrics.set_leading(true);
         tokio::select! {
             () = controller::manage(Arc::new(leader), stop.clone()) => {}
+            () = shards.follow(&cluster, frontend.resource()), if is_shard => {}
             () = election.lost() => tracing::warn!("lost the lease; standing by"),
         }
         metrics.set_leading(false);

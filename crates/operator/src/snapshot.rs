@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use relsync_api::{DeletionPolicy, FINALIZER};
+use relsync_api::{CLAIM_ANNOTATION, DeletionPolicy, FINALIZER};
 use relsync_cluster::{ApiResource, Live, ObjectRef};
 use relsync_engine::ReleaseInput;
 use serde_json::Value;
 
 use crate::frontend::Frontend;
-
-/// The annotation by which a shard says that it is writing for a release.
-pub(crate) const CLAIM_ANNOTATION: &str = "relsync.dev/claimed-by";
 
 #[derive(Clone)]
 pub(crate) struct Snapshot {

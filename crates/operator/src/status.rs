@@ -126,6 +126,9 @@ pub(crate) fn derive(
             .collect(),
         left_behind: apply.left_behind.first.clone(),
         warnings: health::warnings(input),
+        // The status writer knows these.
+        operator: None,
+        target_address: None,
         capabilities,
         history: apply.history.clone(),
         available_updates,

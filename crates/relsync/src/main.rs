@@ -7,6 +7,7 @@ mod connect;
 mod input;
 mod limits;
 mod lint;
+mod operators;
 mod output;
 mod registry;
 mod release_view;

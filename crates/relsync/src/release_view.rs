@@ -6,8 +6,14 @@ use relsync_api::{
     CheckResult, ClusterRelease, ClusterReleaseStatus, Condition, ConditionStatus, DesiredUpdate,
     HistoryEntry, conditions::*,
 };
+use relsync_model::Reason;
 
-use crate::releases;
+use crate::{
+    operators::{Absence, Operators},
+    releases,
+};
+
+const OPERATOR_PODS: &str = "kubectl get pods -A -l app.kubernetes.io/name=relsync";
 
 /// A ClusterRelease, read for people.
 #[derive(Clone, Copy)]
@@ -15,11 +21,15 @@ pub struct ReleaseView<'a> {
     pub release: &'a ClusterRelease,
     pub name: &'a str,
     pub status: &'a ClusterReleaseStatus,
+    /// Why status may be out of date.
+    pub absence: Option<&'a Absence>,
 }
 
 /// The one thing to say about a release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// No operator is in charge, so status is out of date.
+    NoOperator,
     Deleting,
     /// Status is about an older spec.
     Unobserved,
@@ -32,6 +42,8 @@ pub enum Phase {
     Failing,
     Suspended,
     Progressing,
+    /// The release has completed, and an object is missing or not healthy now.
+    Unhealthy,
     Ready,
 }
 
@@ -48,7 +60,20 @@ impl<'a> ReleaseView<'a> {
             release,
             name: releases::name(release),
             status: release.status.as_ref().unwrap_or(&NO_STATUS),
+            absence: None,
         }
+    }
+
+    /// The same, with what is known of its operator.
+    pub fn served_by(release: &'a ClusterRelease, operators: &'a Operators) -> Self {
+        Self {
+            absence: operators.absence(release),
+            ..Self::of(release)
+        }
+    }
+
+    pub fn all(releases: &'a [ClusterRelease], operators: &'a Operators) -> Vec<Self> {
+        (releases.iter().map(|it| Self::served_by(it, operators))).collect()
     }
 
     /// A candidate's phase comes first, since the candidate may be the fix for a failing release.
@@ -56,7 +81,12 @@ impl<'a> ReleaseView<'a> {
         let Self {
             release, status, ..
         } = self;
-        if release.metadata.deletion_timestamp.is_some() {
+        if self
+            .absence
+            .is_some_and(|it| !matches!(it, Absence::Unknown(_)))
+        {
+            Phase::NoOperator
+        } else if release.metadata.deletion_timestamp.is_some() {
             Phase::Deleting
         } else if !self.is_observed() {
             Phase::Unobserved
@@ -70,6 +100,8 @@ impl<'a> ReleaseView<'a> {
             Phase::Loading
         } else if status.is_true(FAILING) {
             Phase::Failing
+        } else if self.when(HEALTHY, false).is_some() && self.is_completed() {
+            Phase::Unhealthy
         } else if status.is_true(READY) {
             Phase::Ready
         } else if release.spec.suspend {
@@ -77,6 +109,44 @@ impl<'a> ReleaseView<'a> {
         } else {
             Phase::Progressing
         }
+    }
+
+    fn is_completed(self) -> bool {
+        let progressing = self.when(PROGRESSING, false);
+        progressing.is_some_and(|it| it.reason == Reason::Completed.to_string())
+    }
+
+    /// The cluster that the objects go to.
+    pub fn cluster(self) -> String {
+        let Some(target) = &self.release.spec.target else {
+            return "this one".to_owned();
+        };
+        let (address, secret) = (
+            self.status.target_address.as_deref(),
+            &target.kubeconfig_secret_ref.name,
+        );
+        format!(
+            "{}, by the kubeconfig in Secret {secret}",
+            address.unwrap_or("remote")
+        )
+    }
+
+    /// Why no operator is in charge, or why that cannot be told.
+    pub fn absence_cause(self) -> Option<String> {
+        let operator = self.status.operator.as_ref()?;
+        let lease = format!("Lease {}/{}", operator.namespace, operator.lease.as_ref()?);
+        let cause = match self.absence? {
+            Absence::Unknown(why) => return Some(format!("cannot tell whether it runs: {why}")),
+            Absence::Expired(at) => format!("{lease} was last renewed at {at:.0}"),
+            Absence::NoLease => format!("{lease} does not exist"),
+            Absence::Unclaimed => format!(
+                "the release has left the shard {}, and no other has claimed it",
+                operator.shard_selector.as_ref()?
+            ),
+        };
+        Some(format!(
+            "{cause}. Nothing is rolled out or repaired, and this status is out of date"
+        ))
     }
 
     /// Whether status is about the current spec.
@@ -149,9 +219,17 @@ impl<'a> ReleaseView<'a> {
         let mut all = Vec::new();
         match self.phase() {
             Phase::Deleting => {}
+            Phase::NoOperator if self.absence == Some(&Absence::Unclaimed) => all.push(advice(
+                "Give it the labels that a shard selects",
+                format!("kubectl label clusterrelease {name} --overwrite KEY=VALUE"),
+            )),
+            Phase::NoOperator => all.push(advice(
+                "See why the operator does not run",
+                OPERATOR_PODS.into(),
+            )),
             Phase::Unobserved => all.push(advice(
                 "If this lasts, see whether the operator runs",
-                "kubectl get pods -A -l app.kubernetes.io/name=relsync".into(),
+                OPERATOR_PODS.into(),
             )),
             Phase::Empty => all.push(update("Install a release")),
             Phase::Ready if !self.status.available_updates.is_empty() => {
@@ -161,7 +239,7 @@ impl<'a> ReleaseView<'a> {
                 ));
             }
             Phase::Ready => all.push(update("Update it")),
-            Phase::Loading | Phase::Waiting | Phase::Progressing => {
+            Phase::Loading | Phase::Waiting | Phase::Progressing | Phase::Unhealthy => {
                 all.push(advice(
                     "Follow it",
                     format!("relsync status {name} --watch"),

@@ -63,7 +63,7 @@ async fn follow(
     latest: &mut Result<ClusterRelease, String>,
 ) -> anyhow::Result<String> {
     let name = releases::name(written);
-    let mut live = Live::new(Stream::Stderr, releases.follow(Some(name)));
+    let mut live = Live::new(Stream::Stderr, releases, Some(name));
     loop {
         *latest = match live.next().await? {
             Ok(mut found) => Ok(found.pop().with_context(|| format!("{name} was deleted"))?),
@@ -104,7 +104,10 @@ fn outcome(written: &ClusterRelease, now: &ClusterRelease) -> Option<Result<Stri
     };
     let version = release_view.accepted_version().unwrap_or_default();
     match release_view.phase() {
-        Phase::Ready => Some(Ok(format!("{name} is ready at {version}"))),
+        Phase::Unhealthy if !release_view.status.is_true(READY) => {
+            failure(format!("{version} is not healthy"), HEALTHY)
+        }
+        Phase::Ready | Phase::Unhealthy => Some(Ok(format!("{name} is ready at {version}"))),
         Phase::Empty => Some(Ok(format!("{name} has no release"))),
         Phase::Deleting => Some(Err(format!("{name} is being deleted"))),
         Phase::Rejected => {
@@ -112,7 +115,8 @@ fn outcome(written: &ClusterRelease, now: &ClusterRelease) -> Option<Result<Stri
             failure(format!("rejected at {step}"), RELEASE_ACCEPTED)
         }
         Phase::Failing => failure(format!("{version} is failing"), FAILING),
-        Phase::Unobserved
+        Phase::NoOperator
+        | Phase::Unobserved
         | Phase::Loading
         | Phase::Waiting
         | Phase::Suspended

@@ -33,6 +33,7 @@ fn every_alert_passes_its_rule_tests_and_has_a_runbook() {
             assert!(runbook.contains(&format!("### {alert}\n")), "{alert}");
             let link = format!("docs/alerts.md#{}", alert.to_lowercase());
             assert_eq!(rule["annotations"]["runbook"], link);
+            assert_eq!(rule["annotations"]["runbook_url"], link);
         }
     }
     if tools::available(&["promtool"]) {
@@ -79,7 +80,7 @@ impl Prometheus {
         let config = json!({
             "global": {"scrape_interval": "250ms", "evaluation_interval": "250ms"},
             "rule_files": ["rules.yaml"],
-            "scrape_configs": [{"job_name": "relsync", "static_configs": [{"targets": [target]}]}],
+            "scrape_configs": [{"job_name": "relsync", "static_configs": [{"targets": [target], "labels": {"cluster": "north"}}]}],
         });
         let dir = folder(&[("config.yaml", &config.to_string()), ("rules.yaml", rules)]);
         let address = format!("127.0.0.1:{}", free_port());
@@ -143,6 +144,7 @@ fn prometheus_fires_and_resolves_the_alert_and_answers_every_dashboard_query() {
         let query = target["expr"].as_str().unwrap();
         let query = query
             .replace("$name", ".+")
+            .replace("$cluster", ".*")
             .replace("$__rate_interval", "1m");
         eventually(&format!("{query} has data"), || prometheus.has(&query));
     }
@@ -181,6 +183,100 @@ fn prometheus_fires_and_resolves_the_alert_and_answers_every_dashboard_query() {
 
     t.relsync(&["update", &t.name, "--clear"]).ok();
     eventually("the alert resolves", || !prometheus.has(firing));
+}
+
+#[test]
+fn status_and_prometheus_report_a_dead_shard_a_release_without_a_shard_and_a_rollback() {
+    if !tools::available(&["prometheus"]) {
+        return;
+    }
+    let mut t = Fixture::stopped(ControlPlane::shared(), "unserved");
+    let mut other = t.another_operator();
+    other.shard_selector = Some(t.expand("test=$NAME-other"));
+    (t.operator.leader_election, other.leader_election) = (true, true);
+    let timings = ["lease-duration=6s", "renew-deadline=5s", "retry-period=1s"];
+    other
+        .args
+        .extend(timings.map(|flag| format!("--leader-elect-{flag}")));
+    t.operator.start();
+    other.start();
+    let mut rules = rules();
+    for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
+        rule.as_object_mut().unwrap().remove("for");
+    }
+    let prometheus = Prometheus::start(&t.operator.address(), &rules.to_string());
+    let fires = |alert: &str, labels: &str| {
+        let query = format!(
+            r#"ALERTS{{alertname="{alert}", alertstate="firing", cluster="north", {labels}}}"#
+        );
+        eventually(&query, || prometheus.has(&query));
+    };
+    let check = || t.relsync(&["status", &t.name, "--check"]);
+    let refuses = |cause: &str| {
+        eventually(&format!("--check says {cause:?}"), || {
+            let output = check().output();
+            output.status.code() == Some(1) && output.stderr.contains(cause)
+        })
+    };
+    let move_to = |shard| {
+        t.release
+            .patch(json!({"metadata": {"labels": {"test": t.expand(shard)}}}))
+    };
+    let name = t.expand(r#"name="$NAME""#);
+
+    let settings = config_map("settings", "1");
+    let first = t.install("1.0.0", &[("a.yaml", &settings)]);
+    assert!(check().ok().contains("✓ Ready at 1.0.0"));
+
+    let stuck = t.publish(
+        "1.1.0",
+        &[("a.yaml", &(settings + &deployment("web", "web:1")))],
+    );
+    t.release.request_with(
+        &stuck,
+        json!({"rollout": {"autoRollback": true, "progressDeadline": "1s"}}),
+    );
+    fires("ClusterReleaseRolledBack", &name);
+    refuses("Deployment");
+    t.release.request_with(&first, json!({"rollout": null}));
+    t.release.wait_completed("1.0.0");
+    eventually("the alert resolves", || {
+        !prometheus.has(r#"ALERTS{alertname="ClusterReleaseRolledBack"}"#)
+    });
+
+    t.release.set(json!({"suspend": true}));
+    fires("ClusterReleaseSuspended", &name);
+    t.object("ConfigMap", "settings").delete();
+    refuses("Unhealthy at 1.0.0: ConfigMap");
+    fires("ClusterReleaseUnhealthy", &name);
+    t.release.set(json!({"suspend": false}));
+    t.release.wait_completed("1.0.0");
+    t.release
+        .set(json!({"verification": Signer::generate().verification()}));
+    fires("ClusterReleaseSignerNotTrusted", &name);
+
+    move_to("$NAME-typo");
+    refuses("no other has claimed it");
+    fires("ClusterReleaseNotServed", &name);
+
+    move_to("$NAME-other");
+    t.release.wait_for(
+        "/status/operator/shardSelector",
+        t.expand("test=$NAME-other"),
+    );
+    eventually("the release is ready", || check().output().status.success());
+    let lease = t.release.field("/status/operator/lease");
+    let lease = format!(
+        r#"lease="{}/{}""#,
+        t.operator_namespace,
+        lease.as_str().unwrap()
+    );
+    eventually("the shard is up", || {
+        prometheus.has(&format!("relsync_shard_up{{{lease}}} == 1"))
+    });
+    other.kill();
+    fires("RelsyncShardDown", &lease);
+    refuses("No operator in charge: Lease");
 }
 
 /// `value` as a Lua expression.

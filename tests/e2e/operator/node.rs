@@ -6,6 +6,8 @@ use relsync_lab::{Client, Node, Release, http};
 
 use crate::cli::install::kustomize_overlay;
 
+mod root_causes;
+
 const OPERATORS: &str = "app.kubernetes.io/name=relsync";
 
 #[test]

@@ -126,3 +126,21 @@ impl Override {
             .filter(move |it| [&*it.group, &it.kind, &it.namespace, &it.name] == object)
     }
 }
+
+impl std::fmt::Display for Override {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let fields = self.ignore_fields.join(", ");
+        let effects = [
+            self.unmanaged.then(|| "is unmanaged".to_owned()),
+            (!fields.is_empty()).then(|| format!("keeps its live {fields}")),
+            self.ignore_health.then(|| "counts as healthy".to_owned()),
+        ];
+        let effects = Vec::from_iter(effects.into_iter().flatten()).join(", and ");
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(
+            f,
+            "{} {}{slash}{} {effects}",
+            self.kind, self.namespace, self.name
+        )
+    }
+}

@@ -32,8 +32,14 @@ pub(super) fn judge(object: &Value) -> HealthCheck {
     replicas(&object["spec"], &status)?;
     match is_summed_up {
         true => Ok(()),
-        false => parts(&status, status.fields, "status", 0),
+        false => parts(&status, status.fields, ("status", 0), true),
     }
+}
+
+/// Judges every condition of the object's parts. That is too strict for a verdict, and finds the cause of a rule's.
+pub(super) fn judge_parts(object: &Value) -> HealthCheck {
+    let status = Status::of(object);
+    parts(&status, status.fields, ("status", 0), false)
 }
 
 /// Some controllers write the generation as a string, and some leave it at zero.
@@ -145,7 +151,12 @@ fn replicas(spec: &Value, status: &Status) -> HealthCheck {
 }
 
 /// Judges the conditions of the object's parts, such as those of a route for each of its parents.
-fn parts(status: &Status, holder: &Value, path: &str, depth: usize) -> HealthCheck {
+fn parts(
+    status: &Status,
+    holder: &Value,
+    (path, depth): (&str, usize),
+    only_general: bool,
+) -> HealthCheck {
     let fields = holder.as_object().into_iter().flatten();
     for (name, value) in fields.filter(|(name, _)| !words::names_another_time(name)) {
         let members = value
@@ -154,12 +165,12 @@ fn parts(status: &Status, holder: &Value, path: &str, depth: usize) -> HealthChe
         for member in members.iter().filter(|it| it.is_object()) {
             let path = format!("{path}.{name}");
             // One part that has failed need not be the end of the whole.
-            if let Err(health) = conditions(status, member, true) {
+            if let Err(health) = conditions(status, member, only_general) {
                 let why = health.message().unwrap_or_default();
                 return require(false, || format!("{why} (in {path})"));
             }
             if depth + 1 < MAX_DEPTH {
-                parts(status, member, &path, depth + 1)?;
+                parts(status, member, (&path, depth + 1), only_general)?;
             }
         }
     }

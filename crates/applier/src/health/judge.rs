@@ -147,9 +147,11 @@ pub(super) fn examine(
     let value = live.value();
     let status = Status::of(&value);
     let kstatus = conclude(status.kstatus());
-    let guessed = || conclude(conventions::judge(&value));
+
     let by_rule = |source: Source, health: Health| {
-        let (guessed, is_built_in) = (is_custom.then(guessed), source == Source::BuiltIn);
+        let explain =
+            || conclude(conventions::judge(&value).and_then(|()| conventions::judge_parts(&value)));
+        let (guessed, is_built_in) = (is_custom.then(explain), source == Source::BuiltIn);
         let said = (guessed.as_ref().and_then(Health::message)).or(kstatus.message());
         Finding::Final(Verdict {
             without_guess: is_built_in.then(|| kstatus.clone()),
@@ -169,7 +171,11 @@ pub(super) fn examine(
     match rules.ready {
         Some(rule) => by_rule(rule.source, evaluator.readiness(rule, &value)),
         None if !is_custom => by_kind(object, live),
-        None => by_convention(&value, kstatus.clone(), guessed()),
+        None => by_convention(
+            &value,
+            kstatus.clone(),
+            conclude(conventions::judge(&value)),
+        ),
     }
 }
 

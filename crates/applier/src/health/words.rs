@@ -87,7 +87,11 @@ pub(super) fn of_state(state: &str) -> Option<Meaning> {
 /// What a condition of this type says when it is True. The last word is the predicate, as in `RoutingReady`.
 pub(super) fn of_condition(type_: &str) -> Option<Meaning> {
     let words = split(type_);
-    let last = words.last()?;
+    let last = match &*words {
+        // In `ResolvedRefs` the predicate comes first.
+        [first, noun] if first.ends_with("ed") && of_word(noun).is_none() => first,
+        all => all.last()?,
+    };
     worst(&words).or_else(|| match of_word(last)? {
         // `Running=False` is how a finished task looks.
         Meaning::Good if is_in(STEADY, last) => None,
@@ -138,6 +142,7 @@ mod tests {
     fn a_condition_is_read_by_its_predicate() {
         for (type_, meaning) in [
             ("RoutingReady", Some(Good)),
+            ("ResolvedRefs", Some(Good)),
             ("NotReady", Some(Bad)),
             ("ErrorOccurred", Some(Bad)),
             ("InvalidSpec", Some(Failed)),

@@ -12,7 +12,7 @@ use super::{LeaseTimings, RETRY};
 /// The Lease of an operator that has no shard selector.
 pub(super) const UNSHARDED_LEASE: &str = "relsync";
 /// Marks an operator's Lease. Its value is the kind that the operator manages.
-pub(super) const OPERATOR_LABEL: &str = "relsync.dev/operator";
+pub(crate) const OPERATOR_LABEL: &str = "relsync.dev/operator";
 
 /// One process, and the Lease that it holds or wants.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,22 +22,22 @@ pub(crate) struct Holder {
     pub identity: String,
 }
 
-pub(super) fn leases() -> ApiResource {
+pub(crate) fn leases() -> ApiResource {
     ApiResource::new("coordination.k8s.io/v1", "Lease", "leases", true)
 }
 
-pub(super) fn spec_of(lease: &Live) -> LeaseSpec {
+pub(crate) fn spec_of(lease: &Live) -> LeaseSpec {
     let spec = lease.decode::<Lease>().ok().and_then(|lease| lease.spec);
     spec.unwrap_or_default()
 }
 
 /// The identity in `spec`, unless the Lease was given up.
-pub(super) fn holder_of(spec: &LeaseSpec) -> Option<&str> {
+pub(crate) fn holder_of(spec: &LeaseSpec) -> Option<&str> {
     spec.holder_identity.as_deref().filter(|it| !it.is_empty())
 }
 
 /// For how long the holder has asked others to wait.
-pub(super) fn duration_of(spec: &LeaseSpec) -> Option<Duration> {
+pub(crate) fn duration_of(spec: &LeaseSpec) -> Option<Duration> {
     Some(Duration::from_secs(
         spec.lease_duration_seconds?.try_into().ok()?,
     ))

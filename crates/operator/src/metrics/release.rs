@@ -12,6 +12,9 @@ use super::Series;
 pub(crate) struct ReleaseMetrics {
     pub status: Arc<ClusterReleaseStatus>,
     pub unaccepted_since: Option<Time>,
+    pub is_suspended: bool,
+    /// It runs the release of an automatic rollback, and its request is still rejected.
+    pub is_rolled_back: bool,
     pub components: Vec<ComponentReport>,
     pub failing: usize,
     pub drifted: usize,
@@ -66,6 +69,21 @@ pub(super) const GAUGES: &[(&str, &str, Extract)] = &[
                 .map(|since| (Vec::new(), seconds(*since)))
                 .collect()
         },
+    ),
+    (
+        "relsync_release_suspended",
+        "Whether spec.suspend is set",
+        |release| vec![(Vec::new(), release.is_suspended.into())],
+    ),
+    (
+        "relsync_release_rolled_back",
+        "Whether an update was rolled back automatically, and no request has been satisfied since",
+        |release| vec![(Vec::new(), release.is_rolled_back.into())],
+    ),
+    (
+        "relsync_release_warnings",
+        "How many warnings status has",
+        |release| vec![(Vec::new(), release.status.warnings.len() as _)],
     ),
     (
         "relsync_release_available_updates",

@@ -3,16 +3,13 @@
 //! Before its first write, a shard claims the ClusterRelease with an annotation. The next shard waits
 //! until the claim is withdrawn, or until the claimant has lost its Lease.
 
+use relsync_api::CLAIM_ANNOTATION;
 use relsync_cluster::{ApiError, Patch};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::RETRY;
-use crate::{
-    LeaderContext,
-    lease::Holder,
-    snapshot::{CLAIM_ANNOTATION, Snapshot},
-};
+use crate::{LeaderContext, lease::Holder, snapshot::Snapshot};
 
 /// An operator that has all releases, or no Lease, has no claim to make.
 fn claimant(leader: &LeaderContext) -> Option<&Holder> {

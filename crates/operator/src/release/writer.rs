@@ -89,7 +89,7 @@ impl Writer {
     /// Derives status anew if `state` answers the spec in `snapshot`, and says whether it does.
     fn derive(&mut self, snapshot: &Snapshot, state: &ReleaseState) -> bool {
         let (generation, now) = (snapshot.generation, clock::now());
-        let (derived, workers) = match &state.phase {
+        let (mut derived, workers) = match &state.phase {
             _ if !state.input.asks_same_as(&snapshot.input) => return false,
             Phase::Pending => return false,
             Phase::Blocked(blocked) => (
@@ -116,9 +116,13 @@ impl Writer {
                 (status::derive(&input, &self.derived, now), Some(&**workers))
             }
         };
+        derived.operator = Some(self.leader.reference());
+        if let Some(workers) = workers {
+            derived.target_address = workers.target_address.clone();
+        }
         self.announce_warnings(snapshot, &derived);
         self.derived = Arc::new(derived);
-        self.export(&snapshot.name, workers);
+        self.export(snapshot, workers);
         true
     }
 
@@ -219,7 +223,7 @@ impl Writer {
         ))
     }
 
-    fn export(&self, name: &str, workers: Option<&WorkerStates>) {
+    fn export(&self, snapshot: &Snapshot, workers: Option<&WorkerStates>) {
         let unaccepted_since = match workers.and_then(|it| it.load.pending.as_ref()) {
             Some(Pending::Loading {
                 unaccepted_since, ..
@@ -227,10 +231,16 @@ impl Writer {
             Some(Pending::Rejected(rejection)) => Some(rejection.unaccepted_since),
             _ => self.derived.unaccepted_since(),
         };
-        self.leader.metrics.update(name, |release| {
+        self.leader.metrics.update(&snapshot.name, |release| {
+            release.is_suspended = snapshot.input.spec.suspend;
             release.status = self.derived.clone();
             release.unaccepted_since = unaccepted_since;
-            if let Some(WorkerStates { apply, .. }) = workers {
+            if let Some(WorkerStates { apply, load, .. }) = workers {
+                release.is_rolled_back = matches!(load.pending, Some(Pending::Rejected(_)))
+                    && load
+                        .accepted
+                        .as_ref()
+                        .is_some_and(|it| it.is_automatic_rollback);
                 (release.failing, release.drifted) = (apply.failures.count, apply.drifted.count);
                 (release.contested, release.components) =
                     (apply.contested.count, apply.components.clone());

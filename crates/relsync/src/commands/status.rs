@@ -8,7 +8,9 @@ use serde_json::json;
 
 use crate::{
     connect::ClusterArgs,
+    operators::Operators,
     output::{self, Format},
+    release_view::{Phase, ReleaseView},
     releases::{self, Releases},
     ui::{self, Live, Page, Stream},
 };
@@ -18,6 +20,7 @@ use crate::{
 #[command(after_help = "Examples:
   relsync status                    all releases
   relsync status platform --watch   one release, live
+  relsync status platform --check   for scripts and monitors
   relsync status platform -o json | jq .status.candidate.checks")]
 pub struct Args {
     /// The ClusterRelease [default: all]
@@ -26,6 +29,9 @@ pub struct Args {
     /// Keep showing changes until interrupted
     #[arg(short, long)]
     watch: bool,
+    /// Exit with 1 unless every release shown is ready, is not unhealthy and has an operator
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
     /// Print the ClusterRelease itself, or a List if no name is given
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -43,18 +49,36 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.watch {
         return watch(&args, &releases).await;
     }
-    if let Some(format) = args.output {
-        print(&args, &found, format)?;
-    } else {
-        let mut page = Page::on(&Term::stdout());
-        ui::status(&mut page, &found);
-        output::line(page.finish())?;
+    let mut operators = Operators::default();
+    if args.check || args.output.is_none() {
+        operators.refresh(releases.cluster(), &found).await;
     }
-    Ok(ExitCode::SUCCESS)
+    let views = ReleaseView::all(&found, &operators);
+    let shown = match args.output {
+        Some(format) => print(&args, &found, format),
+        None => {
+            let mut page = Page::on(&Term::stdout());
+            ui::status(&mut page, &views);
+            output::line(page.finish()).map_err(Into::into)
+        }
+    };
+    // Before `shown`, since a closed pipe counts as success.
+    if args.check {
+        check(&views)?;
+    }
+    shown.map(|()| ExitCode::SUCCESS)
+}
+
+fn check(releases: &[ReleaseView]) -> anyhow::Result<()> {
+    anyhow::ensure!(!releases.is_empty(), "there is no ClusterRelease");
+    let unready = releases.iter().filter(|it| it.phase() != Phase::Ready);
+    let causes = relsync_model::join_limited(unready.copied().map(ui::summary), 3);
+    anyhow::ensure!(causes.is_empty(), "not ready: {causes}");
+    Ok(())
 }
 
 async fn watch(args: &Args, releases: &Releases) -> anyhow::Result<ExitCode> {
-    let mut live = Live::new(Stream::Stdout, releases.follow(args.name.as_deref()));
+    let mut live = Live::new(Stream::Stdout, releases, args.name.as_deref());
     let mut before = None;
     loop {
         let latest = live.next().await?;

@@ -10,6 +10,7 @@ pub(super) fn headline(release_view: ReleaseView) -> (Tone, &'static str, String
         .and_then(|(version, image)| version.or(image.map(short_image)))
         .unwrap_or("the request");
     match release_view.phase() {
+        Phase::NoOperator => (Tone::Bad, "?", "No operator in charge".into()),
         Phase::Deleting => (Tone::Warning, "●", "Being deleted".into()),
         Phase::Unobserved => (Tone::Busy, "○", "Waiting for the operator".into()),
         Phase::Empty => (Tone::Plain, "○", "No release requested".into()),
@@ -25,6 +26,12 @@ pub(super) fn headline(release_view: ReleaseView) -> (Tone, &'static str, String
         Phase::Failing => (Tone::Bad, "✗", format!("Failing at {accepted}")),
         Phase::Suspended => (Tone::Warning, "○", format!("Suspended at {accepted}")),
         Phase::Progressing => (Tone::Busy, "●", format!("Rolling out {accepted}")),
+        Phase::Unhealthy => (Tone::Warning, "!", format!("Unhealthy at {accepted}")),
+        Phase::Ready if release_view.release.spec.suspend => (
+            Tone::Warning,
+            "✓",
+            format!("Ready at {accepted}, and suspended"),
+        ),
         Phase::Ready => (Tone::Good, "✓", format!("Ready at {accepted}")),
     }
 }

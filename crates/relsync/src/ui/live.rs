@@ -9,13 +9,19 @@ use std::{
 use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use relsync_api::ClusterRelease;
+use relsync_cluster::Cluster;
 use tokio::sync::watch;
 
 use super::{
     page::{Page, Tone},
     summary,
 };
-use crate::{output::one_line, release_view::ReleaseView, releases::WatchState};
+use crate::{
+    operators::Operators,
+    output::one_line,
+    release_view::ReleaseView,
+    releases::{Releases, WatchState},
+};
 
 /// Ages on the screen count in seconds.
 const TICK: Duration = Duration::from_secs(1);
@@ -29,6 +35,8 @@ pub enum Stream {
 /// What it drew in place is erased when it is dropped.
 pub struct Live {
     term: Term,
+    cluster: Cluster,
+    operators: Operators,
     watch_states: watch::Receiver<WatchState>,
     /// The releases, or why they cannot be read. Nothing before the first list.
     latest: Option<Result<Vec<ClusterRelease>, String>>,
@@ -39,7 +47,8 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(stream: Stream, watch_states: watch::Receiver<WatchState>) -> Self {
+    /// Follows one release, or all.
+    pub fn new(stream: Stream, releases: &Releases, name: Option<&str>) -> Self {
         let term = match stream {
             Stream::Stdout => Term::buffered_stdout(),
             Stream::Stderr => Term::buffered_stderr(),
@@ -52,7 +61,9 @@ impl Live {
         });
         Self {
             term,
-            watch_states,
+            cluster: releases.cluster().clone(),
+            operators: Operators::default(),
+            watch_states: releases.follow(name),
             latest: None,
             canvas,
             told: BTreeMap::new(),
@@ -66,17 +77,20 @@ impl Live {
             () = tokio::time::sleep(TICK), if self.latest.is_some() => {}
         }
         let latest = self.watch_states.borrow_and_update().releases()?;
+        self.operators
+            .refresh(&self.cluster, latest.iter().flatten())
+            .await;
         Ok(self.latest.insert(latest).clone())
     }
 
     /// Shows what [`Self::next`] returned, as `ui` if this is a terminal.
-    pub fn draw(&mut self, ui: fn(&mut Page, &[ClusterRelease])) -> io::Result<()> {
+    pub fn draw(&mut self, ui: fn(&mut Page, &[ReleaseView])) -> io::Result<()> {
         let Some(canvas) = &self.canvas else {
             return self.print_change();
         };
         let mut page = Page::on(&self.term);
         match &self.latest {
-            Some(Ok(releases)) => ui(&mut page, releases),
+            Some(Ok(releases)) => ui(&mut page, &ReleaseView::all(releases, &self.operators)),
             Some(Err(outage)) => page.paragraph(&[], (Tone::Warning, outage)),
             None => {}
         }
@@ -89,7 +103,7 @@ impl Live {
         let mut lines = BTreeMap::new();
         match &self.latest {
             Some(Ok(releases)) => {
-                for release_view in releases.iter().map(ReleaseView::of) {
+                for release_view in ReleaseView::all(releases, &self.operators) {
                     lines.insert(release_view.name.to_owned(), summary(release_view));
                 }
                 for name in self.told.keys() {

@@ -127,3 +127,25 @@ pub fn failing() -> Value {
     }});
     with(progressing(), patch)
 }
+
+pub fn unhealthy() -> Value {
+    let cause = format!(
+        "Deployment shop/web: container app cannot pull image {} (ImagePullBackOff): not found; 0 of 1 Pods are available",
+        image('c')
+    );
+    let held = json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web", "ignoreFields": ["/spec/replicas"]});
+    let patch = json!({
+        "spec": {"overrides": [held], "target": {"kubeconfigSecretRef": {"name": "north"}}},
+        "status": {
+            "targetAddress": "north.example:6443",
+            "warnings": [{"source": "DryRun", "message": "Endpoints shop/db: v1 Endpoints is deprecated in v1.33+"}],
+            "conditions": [
+                condition("ReleaseAccepted", "True", "PayloadLoaded", ""),
+                condition("Progressing", "False", "Completed", ""),
+                condition("Healthy", "False", "Unhealthy", &cause),
+                condition("Ready", "True", "Completed", ""),
+            ],
+        },
+    });
+    with(ready(), patch)
+}

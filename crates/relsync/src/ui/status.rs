@@ -1,6 +1,7 @@
 //! One release at a glance: what runs, what was requested, what blocks it and what to do.
 
-use relsync_api::{CheckResult, ClusterRelease, ObjectNote, conditions::*};
+use relsync_api::{CheckResult, conditions::*};
+use relsync_model::shorten_digests;
 
 use super::{
     headline::headline,
@@ -11,7 +12,7 @@ use crate::output::one_line;
 use crate::release_view::{Phase, ReleaseView};
 
 /// The screen of `relsync status`: all about one release, or a row for each of many.
-pub fn status(page: &mut Page, releases: &[ClusterRelease]) {
+pub fn status(page: &mut Page, releases: &[ReleaseView]) {
     match releases {
         [] => page.paragraph(
             &[],
@@ -20,14 +21,14 @@ pub fn status(page: &mut Page, releases: &[ClusterRelease]) {
                 "No ClusterReleases. Create one: relsync init NAME --image REF --key FILE",
             ),
         ),
-        [release] => detail(page, ReleaseView::of(release)),
+        [release] => detail(page, *release),
         _ => tables::overview(page, releases),
     }
 }
 
 /// The screen of `--wait`.
-pub fn progress(page: &mut Page, releases: &[ClusterRelease]) {
-    for release_view in releases.iter().map(ReleaseView::of) {
+pub fn progress(page: &mut Page, releases: &[ReleaseView]) {
+    for &release_view in releases {
         title(page, release_view);
         // Before that, `status.progress` is about the release that is being replaced.
         if matches!(release_view.phase(), Phase::Progressing | Phase::Suspended) {
@@ -42,6 +43,10 @@ pub fn summary(release_view: ReleaseView) -> String {
     match (release_view.phase(), &release_view.status.progress) {
         (Phase::Rejected, _) => line += &format!(": {}", release_view.message(RELEASE_ACCEPTED)),
         (Phase::Failing, _) => line += &format!(": {}", release_view.message(FAILING)),
+        (Phase::Unhealthy, _) => line += &format!(": {}", release_view.message(HEALTHY)),
+        (Phase::NoOperator, _) => {
+            line += &format!(": {}", release_view.absence_cause().unwrap_or_default())
+        }
         (Phase::Progressing, Some(progress)) => {
             line += &format!(", {} of {} objects done", progress.done, progress.total);
             let waits = progress.components.iter().flat_map(|c| &c.waiting_for);
@@ -64,6 +69,15 @@ fn title(page: &mut Page, release_view: ReleaseView) {
 fn detail(page: &mut Page, release_view: ReleaseView) {
     title(page, release_view);
     page.gap();
+    if let Some(cause) = release_view.absence_cause() {
+        let tone = if release_view.phase() == Phase::NoOperator {
+            Tone::Bad
+        } else {
+            Tone::Warning
+        };
+        field(page, "Operator", tone, &cause);
+    }
+    field(page, "Cluster", Tone::Plain, &release_view.cluster());
     versions(page, release_view);
     if release_view.phase() == Phase::Rejected {
         rejection(page, release_view);
@@ -71,11 +85,27 @@ fn detail(page: &mut Page, release_view: ReleaseView) {
     warnings(page, release_view);
     updates(page, release_view);
     page.gap();
-    tree::draw(page, release_view);
+    // Progress never falls, so its ticks would contradict the title.
+    if !matches!(release_view.phase(), Phase::Unhealthy | Phase::NoOperator) {
+        tree::draw(page, release_view);
+    }
     let status = release_view.status;
     notes(page, (Tone::Bad, "Failures"), &status.failures);
     notes(page, (Tone::Warning, "Drift"), &status.drift);
     notes(page, (Tone::Warning, "Left behind"), &status.left_behind);
+    notes(
+        page,
+        (Tone::Warning, "Overrides"),
+        &release_view.release.spec.overrides,
+    );
+    notes(page, (Tone::Warning, "Warnings"), &status.warnings);
+    if let Some(candidate) = &status.candidate {
+        notes(
+            page,
+            (Tone::Warning, "Warnings about the request"),
+            &candidate.warnings,
+        );
+    }
     page.gap();
     for advice in release_view.advice() {
         page.paragraph(&[], (Tone::Plain, &format!("{}:", advice.purpose)));
@@ -84,7 +114,10 @@ fn detail(page: &mut Page, release_view: ReleaseView) {
 }
 
 fn field(page: &mut Page, label: &str, tone: Tone, text: &str) {
-    page.paragraph(&[(Tone::Faint, &format!("{label:11}"))], (tone, text));
+    page.paragraph(
+        &[(Tone::Faint, &format!("{label:11}"))],
+        (tone, &shorten_digests(text)),
+    );
 }
 
 fn versions(page: &mut Page, release_view: ReleaseView) {
@@ -173,6 +206,12 @@ fn warnings(page: &mut Page, release_view: ReleaseView) {
     if let Some(recalled) = release_view.when(RECALLED, true) {
         field(page, "Recalled", Tone::Bad, &recalled.message);
     }
+    // A rollout's tree and the failures name the same objects.
+    let is_told =
+        matches!(release_view.phase(), Phase::Progressing) || release_view.status.is_true(FAILING);
+    if let Some(unhealthy) = release_view.when(HEALTHY, false).filter(|_| !is_told) {
+        field(page, "Unhealthy", Tone::Warning, &unhealthy.message);
+    }
     if release_view.release.spec.suspend {
         let text = "nothing is rolled out, repaired or pruned";
         field(page, "Suspended", Tone::Warning, text);
@@ -224,12 +263,15 @@ fn updates(page: &mut Page, release_view: ReleaseView) {
     }
 }
 
-fn notes(page: &mut Page, heading: (Tone, &str), notes: &[ObjectNote]) {
+fn notes(page: &mut Page, heading: (Tone, &str), notes: &[impl ToString]) {
     if !notes.is_empty() {
         page.gap();
         page.line(&[heading]);
     }
     for note in notes {
-        page.paragraph(&[(Tone::Faint, "  - ")], (Tone::Plain, &note.to_string()));
+        page.paragraph(
+            &[(Tone::Faint, "  - ")],
+            (Tone::Plain, &shorten_digests(&note.to_string())),
+        );
     }
 }

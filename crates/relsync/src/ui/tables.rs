@@ -1,6 +1,6 @@
 //! The screens that are tables: all releases, and the history of one.
 
-use relsync_api::{ClusterRelease, HistoryEntry, conditions::FAILING, payload_digest};
+use relsync_api::{HistoryEntry, conditions::FAILING, payload_digest};
 
 use super::{
     headline::headline,
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::release_view::ReleaseView;
 
-pub(super) fn overview(page: &mut Page, releases: &[ClusterRelease]) {
+pub(super) fn overview(page: &mut Page, releases: &[ReleaseView]) {
     let row = |release_view: ReleaseView| {
         let completed = release_view
             .status
@@ -20,6 +20,14 @@ pub(super) fn overview(page: &mut Page, releases: &[ClusterRelease]) {
         if release_view.status.candidate.is_some() && release_view.status.is_true(FAILING) {
             words += ", and failing";
         }
+        if let Some(address) = &release_view.status.target_address {
+            words += &format!(" on {address}");
+        }
+        match release_view.release.spec.overrides.len() {
+            0 => {}
+            1 => words += ", 1 override",
+            count => words += &format!(", {count} overrides"),
+        }
         vec![
             (Tone::Strong, release_view.name.to_owned()),
             (Tone::Plain, completed.unwrap_or("-".into())),
@@ -27,7 +35,7 @@ pub(super) fn overview(page: &mut Page, releases: &[ClusterRelease]) {
             (tone, format!("{mark} {words}")),
         ]
     };
-    let rows = releases.iter().map(ReleaseView::of).map(row).collect();
+    let rows = releases.iter().copied().map(row).collect();
     page.table(&["NAME", "COMPLETED", "OBJECTS", "STATE"], rows);
     page.gap();
     page.line(&[(Tone::Plain, "Look closer:")]);

@@ -2,7 +2,10 @@ use insta::assert_snapshot;
 use serde_json::{Value, json};
 
 use super::{Page, samples::*};
-use crate::release_view::ReleaseView;
+use crate::{
+    operators::{Absence, Operators},
+    release_view::ReleaseView,
+};
 
 fn drawn(draw: impl FnOnce(&mut Page)) -> String {
     console::set_colors_enabled(false);
@@ -13,7 +16,7 @@ fn drawn(draw: impl FnOnce(&mut Page)) -> String {
 
 fn status(samples: &[Value]) -> String {
     let releases: Vec<_> = samples.iter().cloned().map(release).collect();
-    drawn(|page| super::status(page, &releases))
+    drawn(|page| super::status(page, &ReleaseView::all(&releases, &Operators::default())))
 }
 
 fn history(sample: Value) -> String {
@@ -46,6 +49,29 @@ fn each_state_says_what_runs_what_is_in_the_way_and_what_to_do() {
 }
 
 #[test]
+fn a_completed_release_is_not_shown_as_ready_while_it_is_unhealthy_or_has_no_operator() {
+    assert_snapshot!("unhealthy", status(&[unhealthy()]));
+    let operator = json!({"namespace": "relsync-system", "lease": "relsync"});
+    let release = release(with(ready(), json!({"status": {"operator": operator}})));
+    let screen = |absence| {
+        let view = ReleaseView {
+            absence: Some(&absence),
+            ..ReleaseView::of(&release)
+        };
+        drawn(|page| super::status(page, &[view]))
+    };
+    assert_snapshot!(
+        "no_operator",
+        screen(Absence::Expired("2026-03-04T11:58:00.5Z".parse().unwrap()))
+    );
+    let unknown = screen(Absence::Unknown("forbidden".into()));
+    assert!(
+        unknown.contains("✓ Ready") && unknown.contains("cannot tell whether it runs: forbidden"),
+        "{unknown}"
+    );
+}
+
+#[test]
 fn a_large_release_lists_only_the_components_of_the_levels_at_work() {
     let component = |n: u32| json!({"name": format!("c{n}"), "level": n / 5, "done": u32::from(n < 7), "total": 1});
     let components: Vec<_> = (0..25).map(component).collect();
@@ -69,13 +95,14 @@ fn no_text_from_the_cluster_can_inject_an_escape_or_a_line() {
             _ => {}
         }
     }
-    for mut sample in [ready(), rejected(), progressing(), failing()] {
+    for mut sample in [ready(), rejected(), progressing(), failing(), unhealthy()] {
         poison("", &mut sample);
         let releases = [release(sample.clone()), release(sample)];
         let mut page = Page::new(usize::MAX, NOW.parse().unwrap());
         console::set_colors_enabled(false);
-        super::status(&mut page, &releases[..1]);
-        super::status(&mut page, &releases);
+        let views = releases.each_ref().map(ReleaseView::of);
+        super::status(&mut page, &views[..1]);
+        super::status(&mut page, &views);
         super::history(&mut page, ReleaseView::of(&releases[0]));
         let text = page.finish() + &super::summary(ReleaseView::of(&releases[0]));
         assert!(

@@ -36,6 +36,7 @@ tests:
         summary: A requested release has not been accepted for an hour.
         description: The request of p is not accepted. Any accepted release keeps running. Run `relsync status p`.
         runbook: docs/alerts.md#clusterreleasenotaccepted
+        runbook_url: docs/alerts.md#clusterreleasenotaccepted
 
 - name: the operator is down without a leader, whether a standby answers or nothing does
   interval: 1m
@@ -124,3 +125,76 @@ tests:
   - {eval_time: 59m, expr: &channel 'count by (name) (ALERTS{alertname="ClusterReleaseUpdatesNotRetrieved", alertstate="firing"})'}
   - {eval_time: 60m, expr: *channel, exp_samples: *p}
   - {eval_time: 61m, expr: *channel}
+
+- name: each cluster of a central Prometheus has its own alerts
+  interval: 1m
+  input_series:
+  - {series: 'relsync_leader{cluster="north"}', values: 1x9 stale}
+  - {series: 'relsync_leader{cluster="south"}', values: 1x30}
+  - {series: 'relsync_release_condition{cluster="north", name="p", condition="Failing"}', values: 0x30}
+  - {series: 'relsync_release_condition{cluster="south", name="p", condition="Failing"}', values: 1x30}
+  promql_expr_test:
+  - eval_time: 20m
+    expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
+    exp_samples:
+    - {labels: '{alertname="RelsyncOperatorDown", cluster="north"}', value: 1}
+    - {labels: '{alertname="ClusterReleaseFailing", cluster="south"}', value: 1}
+
+- name: unhealthy alerts unless a rollout or a failure explains it
+  interval: 1m
+  input_series:
+  - {series: 'relsync_release_condition{cluster="c", name="p", condition="Healthy", reason="Missing"}', values: 0x15 1}
+  - {series: 'relsync_release_condition{cluster="c", name="p", condition="Failing"}', values: 0x16}
+  - {series: 'relsync_release_condition{cluster="c", name="updating", condition="Healthy"}', values: 0x16}
+  - {series: 'relsync_release_condition{cluster="c", name="updating", condition="Progressing"}', values: 1x16}
+  - {series: 'relsync_release_condition{cluster="c", name="unchecked", condition="Healthy"}', values: -1+0x16}
+  promql_expr_test:
+  - {eval_time: 14m, expr: &unhealthy 'count by (cluster, name) (ALERTS{alertname="ClusterReleaseUnhealthy", alertstate="firing"})'}
+  - {eval_time: 15m, expr: *unhealthy, exp_samples: &cp [{labels: '{cluster="c", name="p"}', value: 1}]}
+  - {eval_time: 16m, expr: *unhealthy}
+
+- name: a suspension is timed across leaders
+  interval: 1m
+  input_series:
+  - {series: 'relsync_release_suspended{cluster="c", pod="a", name="p"}', values: 1x600 stale}
+  - {series: 'relsync_release_suspended{cluster="c", pod="b", name="p"}', values: _x605 1x835 0}
+  promql_expr_test:
+  - {eval_time: 23h59m, expr: &suspended 'count by (cluster, name) (ALERTS{alertname="ClusterReleaseSuspended", alertstate="firing"})'}
+  - {eval_time: 24h, expr: *suspended, exp_samples: *cp}
+  - {eval_time: 24h1m, expr: *suspended}
+
+- name: an untrusted signer alerts, and a release that needs no signature does not
+  interval: 1m
+  input_series:
+  - {series: 'relsync_release_condition{cluster="c", name="p", condition="SignerTrusted"}', values: 0x15 1}
+  - {series: 'relsync_release_condition{cluster="c", name="q", condition="SignerTrusted"}', values: -1+0x16}
+  promql_expr_test:
+  - {eval_time: 14m, expr: &signer 'count by (cluster, name) (ALERTS{alertname="ClusterReleaseSignerNotTrusted", alertstate="firing"})'}
+  - {eval_time: 15m, expr: *signer, exp_samples: *cp}
+  - {eval_time: 16m, expr: *signer}
+
+- name: an automatic rollback alerts at once
+  interval: 1m
+  input_series:
+  - {series: 'relsync_release_rolled_back{cluster="c", name="p"}', values: 0 1 0}
+  promql_expr_test:
+  - {eval_time: 0m, expr: &rolled 'count by (cluster, name) (ALERTS{alertname="ClusterReleaseRolledBack", alertstate="firing"})'}
+  - {eval_time: 1m, expr: *rolled, exp_samples: *cp}
+  - {eval_time: 2m, expr: *rolled}
+
+- name: the other shards report an unclaimed release and a dead shard, once each
+  interval: 1m
+  input_series:
+  - {series: 'relsync_release_unclaimed{cluster="c", pod="a", name="p"}', values: 1x10 stale}
+  - {series: 'relsync_release_unclaimed{cluster="c", pod="b", name="p"}', values: 1x10 stale}
+  - {series: 'relsync_release_unclaimed{cluster="c", pod="a", name="moving"}', values: 1 stale}
+  - {series: 'relsync_shard_up{cluster="c", pod="a", lease="x"}', values: 0x5 1}
+  - {series: 'relsync_shard_up{cluster="c", pod="a", lease="y"}', values: 0x6}
+  - {series: 'relsync_shard_up{cluster="c", pod="b", lease="y"}', values: 1x6}
+  promql_expr_test:
+  - {eval_time: 9m, expr: &unserved 'count by (cluster, name) (ALERTS{alertname="ClusterReleaseNotServed", alertstate="firing"})'}
+  - {eval_time: 10m, expr: *unserved, exp_samples: *cp}
+  - {eval_time: 13m, expr: *unserved}
+  - {eval_time: 4m, expr: &shard 'count by (cluster, lease) (ALERTS{alertname="RelsyncShardDown", alertstate="firing"})'}
+  - {eval_time: 5m, expr: *shard, exp_samples: [{labels: '{cluster="c", lease="x"}', value: 1}]}
+  - {eval_time: 6m, expr: *shard}
