@@ -13,6 +13,7 @@ mod lab;
 mod openshift;
 mod operator;
 mod rollout;
+mod sandbox;
 mod signatures;
 mod sources;
 mod store;

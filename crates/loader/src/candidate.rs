@@ -8,7 +8,7 @@ use relsync_payload::Release;
 use relsync_source::Reference;
 use relsync_store::PayloadInput;
 
-use crate::LoadError;
+use crate::{LoadError, budget::Reservation};
 
 /// What to load.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +49,8 @@ pub(crate) struct Loaded {
     pub image: Reference,
     pub signers: Vec<Signer>,
     pub release: Arc<Release>,
+    /// The budget for `release`. One that comes from the store as it is needs none.
+    pub reservation: Option<Arc<Reservation>>,
     pub payload: Option<PayloadInput>,
     /// What `release` was rendered with.
     pub render_settings: RenderSettings,

@@ -46,7 +46,10 @@ use relsync_store::{Decider, Store};
 use tokio::time::{Instant, timeout_at};
 
 use self::{actions::Actions, outcome::CheckOutcome};
-use crate::{AcceptancePolicy, KnownRisk, Update};
+use crate::{
+    AcceptancePolicy, KnownRisk, Update,
+    sandbox::{Handler, Sandbox, handler},
+};
 
 /// Each trigger costs a watch while the candidate waits.
 const MAX_RECHECK_TRIGGERS: usize = 16;
@@ -83,6 +86,10 @@ pub(crate) struct CheckInput<'a> {
     pub recovering: bool,
     /// Rules to follow in place of the usual ones.
     pub acceptance_policy: &'a dyn AcceptancePolicy,
+    /// Where the candidate's expressions and schemas are evaluated.
+    pub sandbox: &'a Sandbox,
+    /// The one check to run, if not all.
+    pub only: Option<&'a CheckName>,
     /// A check that has not ended by then could not check.
     pub deadline: Instant,
 }
@@ -94,8 +101,8 @@ pub(crate) struct CheckReport {
     pub checks: Vec<Check>,
     /// What the checks warn of.
     pub warnings: Vec<Warning>,
-    /// Objects whose change may end a rejection.
-    pub triggers: Vec<RecheckTrigger>,
+    /// Objects whose change may end a rejection, each with the check that read it.
+    pub triggers: Vec<(CheckName, RecheckTrigger)>,
     /// Informers that the applier needs too. Keeping them running until it starts saves a list of each kind.
     pub informers: Vec<Informer>,
 }
@@ -118,6 +125,19 @@ impl RecheckTrigger {
     }
 }
 
+/// The jobs that checks run in the sandbox.
+pub(crate) fn jobs() -> Vec<Handler> {
+    vec![handler::<gate::GateJob>()]
+}
+
+/// Whether `check` may read the candidate's objects, and not only what the release says about itself.
+pub(crate) fn needs_objects(check: &CheckName) -> bool {
+    !matches!(
+        check,
+        CheckName::Gate(_) | CheckName::Dependencies | CheckName::Upgradeable
+    )
+}
+
 /// Runs all checks, concurrently.
 pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
     let policy = ApplyPolicy::new(input.spec, false);
@@ -129,6 +149,7 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
         matches!(name, CheckName::Risk(_)) || input.acceptance_policy.runs_check(name)
     });
     checks.extend(added(input));
+    checks.retain(|(name, _)| input.only.is_none_or(|only| only == name));
     let (names, pending): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
     let mut bounded = Vec::new();
     for check in pending {
@@ -150,7 +171,9 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
             outcome.result = CheckResult::Waived;
         }
         if outcome.result.refuses() {
-            report.triggers.extend(outcome.triggers);
+            report
+                .triggers
+                .extend(outcome.triggers.into_iter().map(|it| (name.clone(), it)));
         }
         report.warnings.extend(warnings_of(&name, outcome.warnings));
         report.checks.push(name.with(

@@ -8,7 +8,7 @@ use relsync_source::Client;
 use relsync_store::Store;
 
 use crate::{
-    AcceptancePolicy, DefaultPolicy, Downloads, PayloadSource, Registries, Secrets,
+    AcceptancePolicy, Capacity, DefaultPolicy, Downloads, PayloadSource, Registries, Secrets,
     payload_source::registry_options,
 };
 
@@ -28,6 +28,8 @@ pub struct Options {
     pub source: Arc<dyn PayloadSource>,
     /// The downloads under way.
     pub downloads: Downloads,
+    /// What all candidates together may cost.
+    pub capacity: Capacity,
 }
 
 impl Default for Options {
@@ -40,6 +42,7 @@ impl Default for Options {
             acceptance_policy: Arc::new(DefaultPolicy),
             source: Arc::new(Registries),
             downloads: Downloads::default(),
+            capacity: Capacity::default(),
         }
     }
 }

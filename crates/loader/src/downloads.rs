@@ -8,14 +8,14 @@ use std::{
 
 use parking_lot::Mutex;
 use relsync_api::{Registry, Verification};
-use relsync_cluster::off_thread;
 use relsync_model::Signer;
 use relsync_source::{Digest, ErrorKind, Reference};
-use relsync_store::PackedPayload;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{LoadError, LoadErrorKind, VerifiedPayload};
+use crate::{
+    Capacity, Fetched, LoadError, LoadErrorKind, VerifiedPayload, held_payload::HeldPayload, unpack,
+};
 
 /// How many releases load from one registry at a time. The rest wait, and take no memory for it.
 const LOADS: usize = 16;
@@ -29,7 +29,7 @@ pub(crate) type PolicyId = (Verification, Vec<Digest>);
 #[derive(Default)]
 pub(crate) struct Download {
     /// The payload, or why the image's intact layers are none. Another try would change neither.
-    payload: OnceCell<Result<PackedPayload, LoadError>>,
+    payload: OnceCell<Result<Arc<HeldPayload>, LoadError>>,
     /// Who signed it, under each policy that has verified it.
     verified: Mutex<Vec<(PolicyId, Vec<Signer>)>>,
 }
@@ -39,7 +39,7 @@ impl Download {
     pub fn verified_by(
         &self,
         policy: &PolicyId,
-    ) -> Option<(Result<PackedPayload, LoadError>, Vec<Signer>)> {
+    ) -> Option<(Result<Arc<HeldPayload>, LoadError>, Vec<Signer>)> {
         let verified = self.verified.lock();
         let (_, signers) = verified.iter().find(|(known, _)| known == policy)?;
         Some((self.payload.get()?.clone(), signers.clone()))
@@ -56,35 +56,46 @@ impl Download {
         &self,
         image: &dyn VerifiedPayload,
         requested_version: Option<&str>,
-        downloads: &Downloads,
-    ) -> Result<Result<PackedPayload, LoadError>, LoadError> {
-        let fetch = || async {
-            let contents = match image.fetch().await {
-                Err(error)
-                    if matches!(
-                        error.kind,
-                        LoadErrorKind::Source(ErrorKind::Limit | ErrorKind::Content)
-                    ) =>
-                {
-                    return Ok(Err(error));
+        capacity: &Capacity,
+    ) -> Result<Result<Arc<HeldPayload>, LoadError>, LoadError> {
+        let download = async {
+            let (packed, reservation) = match image.fetch().await? {
+                Fetched::Layers(layers) => {
+                    unpack::unpack(&layers, requested_version, capacity).await?
                 }
-                result => result?,
+                Fetched::Files(contents) => {
+                    let packed = unpack::pack(contents, requested_version.map(str::to_owned));
+                    let reservation = capacity
+                        .budget
+                        .downloads
+                        .reserve(packed.as_ref().len())
+                        .await;
+                    (packed, reservation)
+                }
             };
-            let hint = (contents.version_annotation).or(requested_version.map(str::to_owned));
-            let pack = move || PackedPayload::pack(&contents.files, hint.as_deref());
-            Ok(Ok(downloads.parse(pack).await))
+            Ok(HeldPayload::new(packed, reservation))
+        };
+        let fetch = || async {
+            match Box::pin(download).await {
+                Err(
+                    error @ LoadError {
+                        kind: LoadErrorKind::Source(ErrorKind::Limit | ErrorKind::Content),
+                        ..
+                    },
+                ) => Ok(Err(error)),
+                result => result.map(Ok),
+            }
         };
         self.payload.get_or_try_init(fetch).await.cloned()
     }
 }
 
 /// The downloads that some release still holds, by image, registry settings and version hint.
+#[derive(Default)]
 pub struct Downloads {
     shared: Register<Download>,
     /// By registry, so that one that hangs holds up nobody who uses another.
     permits: Register<Semaphore>,
-    /// Bounds the memory and the threads that parsing takes, however many releases load.
-    parsers: Arc<Semaphore>,
 }
 
 /// Values that last for as long as anyone holds them.
@@ -97,16 +108,6 @@ fn find_or_add<T>(register: &Register<T>, key: String, new: impl FnOnce() -> T) 
     let value = found.unwrap_or_else(|| Arc::new(new()));
     register.insert(key, Arc::downgrade(&value));
     value
-}
-
-impl Default for Downloads {
-    fn default() -> Self {
-        Self {
-            shared: Mutex::default(),
-            permits: Mutex::default(),
-            parsers: Arc::new(Semaphore::new(2)),
-        }
-    }
 }
 
 impl Downloads {
@@ -139,22 +140,49 @@ impl Downloads {
             drop((permit, download));
         }))
     }
-
-    /// Runs `work` off the async threads. Its permit lasts until it ends, even if nobody waits for it.
-    pub(crate) async fn parse<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> T {
-        let permit = self.parsers.clone().acquire_owned().await;
-        off_thread(move || (work(), drop(permit)).0).await
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use futures::future::BoxFuture;
     use tokio::time::Instant;
 
     use super::*;
+
+    /// Counts how often it is fetched.
+    struct Counted(AtomicUsize);
+
+    impl VerifiedPayload for Counted {
+        fn signers(&self) -> &[Signer] {
+            &[]
+        }
+
+        fn fetch(&self) -> BoxFuture<'_, Result<Fetched, LoadError>> {
+            Box::pin(async {
+                tokio::task::yield_now().await;
+                match self.0.fetch_add(1, Relaxed) {
+                    0 => Err(LoadErrorKind::Source(ErrorKind::Retrieve).because("an outage")),
+                    _ => Ok(Fetched::Files(Default::default())),
+                }
+            })
+        }
+    }
+
+    #[tokio::test]
+    async fn releases_share_one_download_and_not_its_outage() {
+        let (downloads, capacity, image) =
+            (Downloads::default(), Capacity::default(), Counted(0.into()));
+        let fetch = async || {
+            let download =
+                downloads.join(&crate::testing::image("1.0.0"), None, &Registry::default());
+            download.fetch(&image, None, &capacity).await.flatten()
+        };
+        let (first, second, third) = tokio::join!(fetch(), fetch(), fetch());
+        assert!(first.is_err() && Arc::ptr_eq(&second.unwrap(), &third.unwrap()));
+        assert_eq!(image.0.load(Relaxed), 2);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn loads_that_hang_delay_only_their_own_registry_and_not_for_long() {

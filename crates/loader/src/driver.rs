@@ -1,21 +1,27 @@
 //! Runs the state machine: does the I/O that it asks for, writes each commit, and waits.
 
 mod load;
+mod recheck;
 mod refresh;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::future::select_all;
 use relsync_api::{Candidate, HistoryEntry, LoadStep};
 use relsync_cluster::{Backoff, clock};
 use relsync_store::{AcceptedRelease, StoreError, corrupt_as_missing};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout},
+};
 
-use self::refresh::Refresh;
+use self::{
+    recheck::{Rejected, triggered},
+    refresh::Refresh,
+};
 use crate::{
     Accepted, LoadContext, LoadError, LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust,
     StatusHint,
-    checks::{CheckReport, RecheckTrigger},
+    checks::CheckReport,
     loader_store::LoaderStore,
     machine::{self, Commit, NextAction, Phase, Wake},
     pipeline::{Cache, StoredReleases},
@@ -26,8 +32,6 @@ const STORE_RETRY: Backoff = Backoff {
     initial: Duration::from_millis(100),
     max: Duration::from_secs(5),
 };
-/// A trigger that changes all the time must not turn rechecks into a hot loop.
-const RECHECK_GAP: Duration = Duration::from_millis(250);
 
 /// The loader of one ClusterRelease, with all that it is connected to.
 #[derive(Clone)]
@@ -56,7 +60,16 @@ struct Driver<'a> {
     cache: Cache,
     /// The last checks. Their triggers end a retry's pause, and the applier joins their informers.
     report: CheckReport,
+    rejected: Option<Box<Rejected>>,
+    retry: Retry,
     refresh: Refresh,
+}
+
+/// When the next whole attempt is made.
+struct Retry {
+    due: Instant,
+    /// A candidate that is costly to load again is not retried before this, unless the request changes.
+    earliest: Instant,
 }
 
 impl Loader {
@@ -108,6 +121,11 @@ impl Loader {
             signer: None,
             cache: Cache::default(),
             report: CheckReport::default(),
+            rejected: None,
+            retry: Retry {
+                due: Instant::now(),
+                earliest: Instant::now(),
+            },
             refresh: Refresh::default(),
         };
         driver.publish_release();
@@ -143,6 +161,7 @@ impl Driver<'_> {
         if !Arc::ptr_eq(&request, &self.request) {
             (self.request, self.store.state.failures) = (request.clone(), 0);
         }
+        self.rejected = None;
         let starting_image = self
             .loader
             .context
@@ -247,35 +266,39 @@ impl Driver<'_> {
         requests: &mut Requests,
         secrets: &Secrets,
     ) -> Result<(), StoreError> {
-        let (failures, triggers) = (self.store.state.failures, &self.report.triggers);
-        let due = async {
-            match wake {
-                Wake::Now => {}
-                Wake::Never if unreadable > 0 => {
-                    crate::LoadErrorKind::Configuration
-                        .backoff()
-                        .sleep(unreadable)
-                        .await
+        if let Wake::Retry(kind) = wake {
+            let backoff = kind.backoff().after(self.store.state.failures);
+            self.retry.due = self.retry.earliest.max(Instant::now() + backoff);
+        }
+        loop {
+            let due = async {
+                match wake {
+                    Wake::Now => {}
+                    Wake::Never if unreadable > 0 => {
+                        crate::LoadErrorKind::Configuration
+                            .backoff()
+                            .sleep(unreadable)
+                            .await
+                    }
+                    Wake::Never | Wake::OnChannel => std::future::pending().await,
+                    Wake::At(opening) => crate::window::sleep_until(opening).await,
+                    Wake::Retry(_) => sleep_until(self.retry.due).await,
                 }
-                Wake::Never | Wake::OnChannel => std::future::pending().await,
-                Wake::At(opening) => crate::window::sleep_until(opening).await,
-                Wake::Retry(kind) => {
-                    drop(timeout(kind.backoff().after(failures), any_changed(triggers)).await)
+            };
+            let check = tokio::select! {
+                biased;
+                () = due => return Ok(()),
+                () = changed(requests) => return Ok(()),
+                () = secrets.changed() => return Ok(()),
+                refreshed = self.refresh.next() => {
+                    return Box::pin(self.refresh.save(refreshed, &self.loader.context, &mut self.store)).await;
                 }
+                check = triggered(&self.report.triggers), if matches!(wake, Wake::Retry(_)) => check,
+            };
+            if !Box::pin(self.recheck(&check, requests)).await? {
+                return Ok(());
             }
-        };
-        let refreshed = tokio::select! {
-            biased;
-            () = due => return Ok(()),
-            () = changed(requests) => return Ok(()),
-            () = secrets.changed() => return Ok(()),
-            refreshed = self.refresh.next() => refreshed,
-        };
-        Box::pin(
-            self.refresh
-                .save(refreshed, &self.loader.context, &mut self.store),
-        )
-        .await
+        }
     }
 
     /// Hands the accepted release to the applier, unless the applier has that revision already.
@@ -320,17 +343,4 @@ async fn changed(requests: &mut Requests) {
     if requests.changed().await.is_err() {
         std::future::pending().await
     }
-}
-
-async fn any_changed(triggers: &[RecheckTrigger]) {
-    if triggers.is_empty() {
-        return std::future::pending().await;
-    }
-    let changes = (triggers.iter()).map(|it| {
-        Box::pin(
-            it.cluster
-                .changed(&it.address, it.resource_version.as_deref()),
-        )
-    });
-    tokio::join!(select_all(changes), tokio::time::sleep(RECHECK_GAP));
 }

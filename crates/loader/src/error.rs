@@ -26,6 +26,8 @@ pub enum LoadErrorKind {
     Payload,
     /// The render settings do not fit the payload.
     Render,
+    /// The sandbox stopped the work on it, at a limit.
+    Exhausted,
     /// A preflight check rejected it.
     Checks,
     /// The store has no room for it.
@@ -52,7 +54,8 @@ impl LoadErrorKind {
             Self::Source(ErrorKind::Retrieve | ErrorKind::Corrupt) | Self::Timeout => (1, 30),
             // These last until somebody signs again or pushes another image.
             Self::Source(ErrorKind::BadSignature | ErrorKind::Limit | ErrorKind::Content)
-            | Self::Payload => (5, 60),
+            | Self::Payload
+            | Self::Exhausted => (5, 60),
             _ => (1, 60),
         };
         Backoff {

@@ -2,10 +2,13 @@
 //!
 //! `machine` decides, with no I/O: what to do next, and what a result comes to. `pipeline` takes one
 //! candidate through the load steps, and writes nothing. `driver` runs the two in a loop, and writes
-//! each commit through `loader_store` before it adopts it.
+//! each commit through `loader_store` before it adopts it. A candidate's content is only read in
+//! the `sandbox`, and what the operator holds of it counts in the `budget`.
 
 mod acceptance_policy;
+mod budget;
 mod candidate;
+mod capacity;
 mod channel_input;
 mod checks;
 mod context;
@@ -13,6 +16,8 @@ mod downloads;
 mod driver;
 mod error;
 mod event;
+mod held_payload;
+mod jobs;
 mod loader_store;
 mod machine;
 mod payload_source;
@@ -21,15 +26,18 @@ pub mod plan;
 mod render;
 mod report;
 mod request;
+mod sandbox;
 mod secrets;
 mod status_hint;
 #[cfg(test)]
 mod testing;
 mod trust;
+mod unpack;
 mod window;
 
 pub use acceptance_policy::{AcceptancePolicy, DefaultPolicy, TrustInput, Update};
 pub use candidate::RollbackSettings;
+pub use capacity::Capacity;
 pub use channel_input::{AutoUpdateTarget, ChannelInput, KnownRisk};
 pub use checks::ObjectValidator;
 pub use context::{LoadContext, Options, registry_client};
@@ -37,9 +45,11 @@ pub use downloads::Downloads;
 pub use driver::Loader;
 pub use error::{LoadError, LoadErrorKind};
 pub use event::LoadEvent;
-pub use payload_source::{PayloadSource, Registries, ResolvedImage, VerifiedPayload};
+pub use jobs::run_sandbox;
+pub use payload_source::{Fetched, PayloadSource, Registries, ResolvedImage, VerifiedPayload};
 pub use report::{Accepted, LoadState, Pending};
 pub use request::Request;
+pub use sandbox::{SANDBOX_ARGUMENT, SandboxLimits};
 pub use secrets::Secrets;
 pub use status_hint::StatusHint;
 pub use trust::SignerTrust;

@@ -4,7 +4,7 @@ use futures::{FutureExt, future::BoxFuture};
 use relsync_api::{Registry, SecretKeyRef};
 use relsync_model::Signer;
 use relsync_source::{
-    Client, ClientCertificate, Contents, CredentialProviders, Credentials, Digest, Image, Limits,
+    Client, ClientCertificate, Contents, CredentialProviders, Credentials, Digest, Image, Layers, Limits,
     Mirror, Policy, Reference, RegistryOptions, VerifiedImage,
 };
 
@@ -38,8 +38,16 @@ pub trait VerifiedPayload: Send + Sync {
     /// One signer for each policy.
     fn signers(&self) -> &[Signer];
 
-    /// Downloads the layers, and keeps the payload's files.
-    fn fetch(&self) -> Call<'_, Contents>;
+    /// Finds its content.
+    fn fetch(&self) -> Call<'_, Fetched>;
+}
+
+/// The content of an image.
+pub enum Fetched {
+    /// Layers, to be downloaded and unpacked.
+    Layers(Box<Layers>),
+    /// Files, from a source that has no layers.
+    Files(Contents),
 }
 
 /// OCI registries.
@@ -102,8 +110,13 @@ impl VerifiedPayload for Verified {
         &self.signers
     }
 
-    fn fetch(&self) -> Call<'_, Contents> {
-        async { Ok(self.client.fetch(&self.image).await?) }.boxed()
+    fn fetch(&self) -> Call<'_, Fetched> {
+        async {
+            Ok(Fetched::Layers(
+                self.client.layers(&self.image).await?.into(),
+            ))
+        }
+        .boxed()
     }
 }
 

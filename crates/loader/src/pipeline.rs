@@ -2,12 +2,17 @@
 //!
 //! It writes nothing, so it may be dropped at any point.
 
+mod cache;
 mod check;
 mod registry;
 mod retrieve;
 mod stored;
 
-pub(crate) use self::{retrieve::Cache, stored::StoredReleases};
+pub(crate) use self::{
+    cache::Cache,
+    check::{Checks, verdict},
+    stored::StoredReleases,
+};
 
 use std::panic::AssertUnwindSafe;
 

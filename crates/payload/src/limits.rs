@@ -1,7 +1,7 @@
 //! Caps on what a payload may cost to read.
 
 /// Caps that keep a hostile or broken payload from exhausting the process.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     /// Objects in one payload.
     pub objects: usize,

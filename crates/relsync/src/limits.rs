@@ -11,18 +11,23 @@ pub struct LimitArgs {
 impl LimitArgs {
     /// The caps on downloading and unpacking.
     pub fn source(&self) -> relsync_source::Limits {
-        let mut limits = relsync_source::Limits::default();
-        for (name, value) in &self.limits {
-            limits.set(name, *value);
-        }
-        limits
+        self.changed(relsync_source::Limits::set)
     }
 
     /// The caps on parsing.
     pub fn payload(&self) -> relsync_payload::Limits {
-        let mut limits = relsync_payload::Limits::default();
+        self.changed(relsync_payload::Limits::set)
+    }
+
+    /// The loader's sandbox processes and memory budget.
+    pub fn capacity(&self) -> relsync_loader::Capacity {
+        relsync_loader::Capacity::with_processes(self.changed(relsync_loader::SandboxLimits::set))
+    }
+
+    fn changed<T: Default>(&self, set: fn(&mut T, &str, u64) -> bool) -> T {
+        let mut limits = T::default();
         for (name, value) in &self.limits {
-            limits.set(name, *value);
+            set(&mut limits, name, *value);
         }
         limits
     }
@@ -32,6 +37,7 @@ fn parse(text: &str) -> Result<(String, u64), String> {
     let names = [
         relsync_source::Limits::NAMES,
         relsync_payload::Limits::NAMES,
+        relsync_loader::SandboxLimits::NAMES,
     ]
     .concat();
     match text

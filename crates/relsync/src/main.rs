@@ -29,6 +29,12 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(memory_bytes) = sandbox_memory() {
+        let served = relsync_loader::run_sandbox(memory_bytes);
+        return served
+            .inspect_err(|error| output::notice(error))
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // clap would exit with 2, by which `relsync plan` says that there are changes.
@@ -46,6 +52,14 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The memory limit, if the loader started this process as its sandbox.
+fn sandbox_memory() -> Option<u64> {
+    let mut args = std::env::args_os().skip(1);
+    args.next()
+        .filter(|first| first == relsync_loader::SANDBOX_ARGUMENT)?;
+    args.next()?.to_str()?.parse().ok()
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {

@@ -10,7 +10,8 @@ use crate::layout::Layout;
 use crate::manifest::{Manifest, Platform};
 use crate::registry::{Access, Repository, Session};
 use crate::{
-    Contents, Digest, Image, Limits, Location, PackedImage, Policy, RegistryOptions, VerifiedImage,
+    Contents, Digest, Image, Layers, Limits, Location, PackedImage, Policy, RegistryOptions,
+    VerifiedImage,
 };
 
 /// Reads and writes images in registries and OCI layouts.
@@ -87,7 +88,12 @@ impl Client {
 
     /// Streams the image's layers and keeps the payload's files.
     pub async fn fetch(&self, image: &VerifiedImage) -> Result<Contents> {
-        crate::unpack::fetch(&image.image, self.http().limits).await
+        self.layers(image).await?.unpack().await
+    }
+
+    /// The image's layers, for a caller that unpacks them in another process.
+    pub async fn layers(&self, image: &VerifiedImage) -> Result<Layers> {
+        crate::unpack::layers(&image.image, self.http().limits).await
     }
 
     /// The content of an artifact that [`pack_artifact`](crate::pack_artifact) made.

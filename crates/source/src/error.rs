@@ -14,7 +14,7 @@ pub struct Error {
 }
 
 /// The class of an [`Error`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A reference, URL, CA or credential that the caller gave is malformed.

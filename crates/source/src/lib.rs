@@ -42,4 +42,4 @@ pub use reference::Reference;
 pub use registry::{Credential, CredentialProviders, Credentials, Mirror, RegistryOptions};
 pub use signature::{Policy, Subject};
 pub use signer::Signer;
-pub use unpack::Contents;
+pub use unpack::{Contents, LayerEvent, Layers, Unpacker};

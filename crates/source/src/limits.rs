@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind};
 const MIB: u64 = 1 << 20;
 
 /// Caps on sizes, counts and time. An error names the one that was passed, such as `file-bytes`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Limits {
     /// All layers of an image as downloaded, base image included.
     pub compressed_bytes: u64,

@@ -11,7 +11,7 @@ use relsync_model::PayloadRef;
 use relsync_payload::Files;
 use serde::{Deserialize, Serialize};
 
-use crate::{Store, StoreError};
+use crate::{Store, StoreError, blob::CHUNK_BYTES};
 
 /// Not `release`: a version that knows no payloads deletes the chunks of that part that it does not use.
 pub(crate) const PAYLOAD_PART: &str = "payload";
@@ -20,7 +20,7 @@ const MAX_INLINE_BYTES: usize = 4096;
 
 /// A payload's files under zstd: one line of JSON that lists them, and then their contents.
 #[derive(Clone, PartialEq)]
-pub struct PackedPayload(Arc<[u8]>);
+pub struct PackedPayload(Arc<Vec<u8>>);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,7 +55,7 @@ impl PackedPayload {
 
     /// The files and the version hint.
     pub fn unpack(&self) -> io::Result<(Files, Option<String>)> {
-        let mut reader = BufReader::new(zstd::Decoder::with_buffer(&*self.0)?);
+        let mut reader = BufReader::new(zstd::Decoder::with_buffer(self.as_ref())?);
         let mut line = Vec::new();
         reader.read_until(b'\n', &mut line)?;
         let header: Header = serde_json::from_slice(&line)?;
@@ -73,9 +73,25 @@ impl PackedPayload {
         Ok((files, header.version_hint))
     }
 
-    /// The compressed bytes.
-    pub fn bytes(&self) -> &[u8] {
+    /// About how many bytes its files have.
+    pub fn unpacked_size(&self) -> usize {
+        let size = zstd::zstd_safe::get_frame_content_size(&self.0)
+            .ok()
+            .flatten();
+        size.and_then(|size| size.try_into().ok())
+            .unwrap_or(usize::MAX)
+    }
+}
+
+impl AsRef<[u8]> for PackedPayload {
+    fn as_ref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl From<PackedPayload> for Vec<u8> {
+    fn from(payload: PackedPayload) -> Self {
+        Arc::unwrap_or_clone(payload.0)
     }
 }
 
@@ -104,12 +120,20 @@ pub enum PayloadInput {
 impl Store {
     /// Writes the chunks of `payload`, if it needs any. They stay only if the loader's record names them.
     pub async fn write_payload(&self, payload: &PackedPayload) -> Result<PayloadRef, StoreError> {
-        Ok(match payload.bytes() {
+        Ok(match payload.as_ref() {
             small if small.len() <= MAX_INLINE_BYTES => {
                 PayloadRef::Inline(BASE64_STANDARD.encode(small).into())
             }
             large => PayloadRef::Chunks(self.write_blob(PAYLOAD_PART, large).await?),
         })
+    }
+
+    /// The most memory that [`Self::payload`] takes for `stored`.
+    pub fn payload_size(stored: &PayloadRef) -> usize {
+        match stored {
+            PayloadRef::Chunks(blob) => blob.chunks.saturating_mul(CHUNK_BYTES),
+            PayloadRef::Inline(text) => text.len(),
+        }
     }
 
     /// Reads a stored payload.
@@ -144,7 +168,7 @@ mod tests {
             let packed = PackedPayload::pack(&files, hint.as_deref());
             let whole = (files, hint);
             prop_assert_eq!(&packed.unpack().unwrap(), &whole);
-            let mut bytes = packed.bytes().to_vec();
+            let mut bytes = packed.as_ref().to_vec();
             *position.get_mut(&mut bytes) ^= flip;
             prop_assert!(PackedPayload::from(bytes).unpack().ok().is_none_or(|read| read == whole));
         }

@@ -101,6 +101,19 @@ fn a_rollback_that_the_settings_do_not_fit_takes_the_earlier_ones_and_stays() {
         t.release.set(patch(target, text));
         t.release.wait_completed("1.1.0");
         t.registry.stop();
+        let plan = t
+            .relsync(&[
+                "rollback",
+                &t.name,
+                "--dry-run",
+                "-n",
+                &t.operator_namespace,
+            ])
+            .ok();
+        assert!(
+            plan.contains("without the changes to spec.patches"),
+            "{plan}"
+        );
 
         t.release.request(&v1);
         let status = t.release.wait_completed("1.0.0");

@@ -1,13 +1,15 @@
 //! Gates: conditions that the release's author puts on objects in the cluster.
 
-use relsync_api::HistoryEntry;
-use relsync_cluster::{ApiError, off_thread};
+use relsync_api::{CheckResult, HistoryEntry};
+use relsync_cluster::ApiError;
 use relsync_model::{Transition, truncate};
 use relsync_payload::{Expression, ExpressionError, Gate, ObjectId, parse_version};
 use semver::Version;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
 
 use super::{CheckInput, RecheckTrigger, outcome::CheckOutcome};
+use crate::sandbox::{Frames, Job, Kept, Reply};
 
 pub(super) async fn check(
     input: CheckInput<'_>,
@@ -38,9 +40,43 @@ pub(super) async fn check(
     };
     id.namespace = address.namespace.clone();
     let triggers = RecheckTrigger::new(cluster, address, live.as_ref());
-    let gate = gate.clone();
-    let outcome = off_thread(move || judge(&gate, &id, live.map(|live| live.value()).as_ref()));
-    outcome.await.because_of([triggers])
+    let object = live.and_then(|live| live.decode().ok());
+    let outcome = match input
+        .sandbox
+        .judge(GateJob {
+            gate: gate.clone(),
+            id,
+            object,
+        })
+        .await
+    {
+        Ok((result, message)) => CheckOutcome::new(result, message),
+        Err(error) => {
+            CheckOutcome::could_not_check(error.during("evaluating the condition").message)
+        }
+    };
+    outcome.because_of([triggers])
+}
+
+/// Evaluates a gate's condition on its object.
+#[derive(Serialize, Deserialize)]
+pub(super) struct GateJob {
+    gate: Gate,
+    id: ObjectId,
+    object: Option<Box<RawValue>>,
+}
+
+impl Job for GateJob {
+    const NAME: &str = "gate";
+    type Output = (CheckResult, String);
+
+    fn run(self, _: Frames<'_>, _: &mut Kept) -> Reply<Self::Output> {
+        let object = self
+            .object
+            .map(|json| serde_json::from_str(json.get()).unwrap_or_default());
+        let outcome = judge(&self.gate, &self.id, object.as_ref());
+        (outcome.result, outcome.message).into()
+    }
 }
 
 /// Why the gate does not guard this step, if it does not.
@@ -85,7 +121,6 @@ fn closed(gate: &Gate, cause: &str) -> CheckOutcome {
 
 #[cfg(test)]
 mod tests {
-    use relsync_api::CheckResult;
     use serde_json::json;
 
     use super::{super::fixtures::version, *};

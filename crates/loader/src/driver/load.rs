@@ -6,9 +6,12 @@ use relsync_api::{Candidate, LoadStep};
 use relsync_cluster::clock;
 use relsync_model::Baseline;
 use relsync_store::StoreError;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
-use super::{Driver, Requests, changed};
+use super::{Driver, Requests, changed, recheck::Rejected};
 use crate::{
     LoadErrorKind, Request, Secrets,
     candidate::{LoadResult, LoadTarget},
@@ -69,11 +72,16 @@ impl Driver<'_> {
             .run(&mut attempt, &mut request, requests, &progress)
             .await;
         let (result, report) = attempt.finish();
+        self.retry.earliest =
+            Instant::now() + cache.shrink(&loader.context.options.capacity.budget);
         (self.cache, self.request) = (cache, request);
         let Some(baseline) = ended? else {
             return Ok(Wake::Now);
         };
-        self.report = report;
+        (self.report, self.rejected) = (
+            report,
+            Rejected::of(target, &result, self.cache.has_objects()),
+        );
         self.conclude(target, result, &baseline).await
     }
 

@@ -9,14 +9,15 @@ use relsync_api::{Registry, Verification};
 use relsync_cluster::{Backoff, rejoin};
 use relsync_model::Signer;
 use relsync_source::Reference;
-use relsync_store::{PackedPayload, StoreError};
+use relsync_store::StoreError;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::{
-    LoadContext, LoadError, Request, Secrets, candidate::has_payload, loader_store::LoaderStore,
-    machine::LoaderState, payload_source::registry_options, trust::Trust,
+    LoadContext, LoadError, Request, Secrets, candidate::has_payload, held_payload::HeldPayload,
+    loader_store::LoaderStore, machine::LoaderState, payload_source::registry_options,
+    trust::Trust,
 };
 
 const RETRY: Backoff = Backoff {
@@ -60,7 +61,7 @@ enum Lacks {
 
 pub(super) enum Refreshed {
     Signers(Reference, Vec<Signer>),
-    Payload(Reference, PackedPayload),
+    Payload(Reference, Arc<HeldPayload>),
 }
 
 impl Refresh {
@@ -131,7 +132,7 @@ impl Refresh {
                     .for_each(|it| it.info.signers = signers.clone());
             }
             Refreshed::Payload(image, payload) => {
-                match context.store().write_payload(&payload).await {
+                match context.store().write_payload(&payload.packed).await {
                     Ok(payload) => (releases.filter(|it| has_payload(&it.info, &image)))
                         .for_each(|it| it.payload = Some(payload.clone())),
                     Err(error) if error.is_denied() => {
@@ -234,7 +235,7 @@ impl Job {
                 let verified = resolved.verify(&[]).await?;
                 let download = options.downloads.join(image, version, &self.registry);
                 let payload = download
-                    .fetch(&*verified, version, &options.downloads)
+                    .fetch(&*verified, version, &options.capacity)
                     .await??;
                 Refreshed::Payload(image.clone(), payload)
             }

@@ -147,6 +147,7 @@ fn loaded(version: &str) -> Loaded {
         image: image(version),
         signers: Vec::new(),
         release: release(version),
+        reservation: None,
         payload: None,
         render_settings: request(json!({})).render_settings,
         rollback_settings: None,

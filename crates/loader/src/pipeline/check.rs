@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use relsync_api::{Check, CheckResult, LoadStep, Registry};
 use relsync_model::{Baseline, CheckName};
+use tokio::time::Instant;
 
 use super::{Attempt, AttemptInput};
 use crate::{
-    LoadError, LoadErrorKind, Request, RollbackSettings,
-    candidate::{Loaded, Origin},
+    LoadContext, LoadError, LoadErrorKind, Request, RollbackSettings,
+    candidate::{LoadTarget, Loaded, Origin},
     checks::{self, CheckInput, CheckReport, summarise},
+    machine::LoaderState,
     registry_client,
 };
 
@@ -26,14 +28,28 @@ impl Attempt<'_> {
             return Ok(());
         };
         self.begin(LoadStep::PreconditionChecks);
-        self.report = self.run_checks(request, baseline, &loaded).await;
+        let AttemptInput {
+            context,
+            target,
+            state,
+            ..
+        } = self.input;
+        let checks = Checks {
+            context,
+            state,
+            request,
+            target,
+            baseline,
+            deadline: self.deadline,
+        };
+        self.report = checks.run(&loaded, None).await;
         // A patch can apply to the earlier payload and still leave an invalid object.
         if let Some(RollbackSettings::Current { .. }) = loaded.rollback_settings
             && let Some(error) = invalid_objects(&self.report.checks)
             && let Some(earlier) = self.with_earlier_settings(&error).await
         {
-            let report = self.run_checks(request, baseline, &earlier).await;
-            if !rejects(&report.checks) {
+            let report = checks.run(&earlier, None).await;
+            if verdict(&report.checks).is_ok() {
                 (self.result.loaded, self.report) = (Some(earlier), report);
             }
         }
@@ -45,26 +61,34 @@ impl Attempt<'_> {
             .chain(self.unverified.take());
         self.result.candidate.checks = checks.collect();
         self.result.candidate.warnings = std::mem::take(&mut self.report.warnings);
-        let summary = summarise(&self.result.candidate.checks);
-        if rejects(&self.result.candidate.checks) {
-            return Err(LoadErrorKind::Checks.because(summary));
-        }
+        let summary = verdict(&self.result.candidate.checks)?;
         self.end(Ok(format!("{}: {summary}", loaded.release.info.version)));
         Ok(())
     }
+}
 
-    async fn run_checks(
-        &self,
-        request: &Request,
-        baseline: &Baseline,
-        loaded: &Loaded,
-    ) -> CheckReport {
-        let AttemptInput {
+/// What a candidate is checked against.
+#[derive(Clone, Copy)]
+pub(crate) struct Checks<'a> {
+    pub context: &'a LoadContext,
+    pub state: &'a LoaderState,
+    pub request: &'a Request,
+    pub target: &'a LoadTarget,
+    pub baseline: &'a Baseline,
+    pub deadline: Instant,
+}
+
+impl Checks<'_> {
+    /// Runs all checks on `loaded`, or `only` one.
+    pub async fn run(self, loaded: &Loaded, only: Option<&CheckName>) -> CheckReport {
+        let Self {
             context,
-            target,
             state,
+            request,
+            target,
+            baseline,
             ..
-        } = self.input;
+        } = self;
         let channel = request.channel_input(state.accepted().map(|it| &it.version));
         let risks = channel.and_then(|it| it.risks.get(&loaded.release.info.version));
         let spec = request.spec_for(target);
@@ -92,14 +116,20 @@ impl Attempt<'_> {
             store: &context.store(),
             recovering: target.origin == Origin::Recovery,
             acceptance_policy: &*context.options.acceptance_policy,
+            sandbox: &context.options.capacity.sandbox,
+            only,
             deadline: self.deadline - CHECKS_MARGIN,
         }))
         .await
     }
 }
 
-fn rejects(checks: &[Check]) -> bool {
-    checks.iter().any(|check| check.result.refuses())
+/// The summary of `checks`, as an error if any of them rejects the candidate.
+pub(crate) fn verdict(checks: &[Check]) -> Result<String, LoadError> {
+    match checks.iter().any(|check| check.result.refuses()) {
+        true => Err(LoadErrorKind::Checks.because(summarise(checks))),
+        false => Ok(summarise(checks)),
+    }
 }
 
 /// The first failure that is about the content of the rendered objects.

@@ -7,7 +7,7 @@ use relsync_model::{CheckName, Signer};
 use relsync_source::Reference;
 use tokio::time::timeout;
 
-use super::{Attempt, AttemptInput, retrieve::Downloaded};
+use super::{Attempt, AttemptInput, cache::Downloaded};
 use crate::{
     LoadError, LoadErrorKind::Timeout, ResolvedImage, VerifiedPayload,
     payload_source::registry_options, trust,
@@ -59,7 +59,9 @@ impl Attempt<'_> {
 
         self.begin(LoadStep::RetrievePayload);
         let shared = downloads.join(&image, version, &request.registry);
-        let payload = shared.fetch(&*verified, version, downloads).await?;
+        let payload = shared
+            .fetch(&*verified, version, &context.options.capacity)
+            .await?;
         shared.note_signers(policy, &signers);
         Ok(Downloaded {
             image,

@@ -1,39 +1,17 @@
 //! Gets the rendered candidate by the shortest way: the last attempt, the store or the registry.
 
-use std::sync::Arc;
-
 use relsync_api::LoadStep;
-use relsync_model::{RenderSettings, Signer, StoredRelease};
+use relsync_model::{Signer, StoredRelease};
 use relsync_source::{Digest, Reference};
-use relsync_store::{PackedPayload, PayloadInput};
+use relsync_store::PayloadInput;
+use tokio::time::Instant;
 
 use super::{
     Attempt, AttemptInput,
-    stored::{StoredReleases, earlier_settings},
+    cache::Cache,
+    stored::{StoredReleases, earlier_settings, within_rollback_timeout},
 };
-use crate::{LoadError, RollbackSettings, candidate::Loaded, downloads::Download, render};
-
-/// What earlier attempts got, so that a retry downloads nothing.
-#[derive(Default)]
-pub(crate) struct Cache {
-    /// The trusted roots under which it was verified.
-    roots: Vec<Digest>,
-    download: Option<(Option<String>, Downloaded)>,
-    /// With the settings that were requested.
-    rendered: Option<(RenderSettings, Loaded)>,
-}
-
-/// A verified image.
-#[derive(Clone)]
-pub(super) struct Downloaded {
-    /// By digest.
-    pub image: Reference,
-    pub signers: Vec<Signer>,
-    /// Its payload, or why it holds none.
-    pub payload: Result<PackedPayload, LoadError>,
-    /// Keeps the download available to other releases.
-    pub _shared: Arc<Download>,
-}
+use crate::{LoadError, RollbackSettings, candidate::Loaded, held_payload::HeldPayload, render};
 
 impl<'a> Attempt<'a> {
     pub(super) async fn retrieve(&mut self) -> Result<Loaded, LoadError> {
@@ -53,7 +31,11 @@ impl<'a> Attempt<'a> {
             return Ok(loaded.clone());
         }
         self.cache.rendered = None;
-        let loaded = match (self.with_requested_settings().await, self.rollback()) {
+        let rendered = match self.rollback() {
+            Some(_) => within_rollback_timeout(self.with_requested_settings()).await,
+            None => self.with_requested_settings().await,
+        };
+        let loaded = match (rendered, self.rollback()) {
             (Ok(loaded), Some((_, changed))) if !changed.is_empty() => Loaded {
                 rollback_settings: Some(RollbackSettings::Current { changed }),
                 ..loaded
@@ -117,7 +99,7 @@ impl<'a> Attempt<'a> {
             if let Some((payload, input)) = stored.payload(image).await {
                 self.end(Ok(format!("took {image} from the store")));
                 self.begin(LoadStep::LoadPayload);
-                return self.render(image.clone(), signers, payload, input).await;
+                return self.render(image.clone(), signers, &payload, input).await;
             }
         }
         let cached = self.cache.download.take().filter(|(version, it)| {
@@ -130,8 +112,8 @@ impl<'a> Attempt<'a> {
         self.cache.download = Some((target.version.clone(), downloaded.clone()));
         self.begin(LoadStep::LoadPayload);
         let payload = downloaded.payload?;
-        let input = PayloadInput::New(payload.clone());
-        self.render(downloaded.image, downloaded.signers, payload, input)
+        let input = PayloadInput::New(payload.packed.clone());
+        self.render(downloaded.image, downloaded.signers, &payload, input)
             .await
     }
 
@@ -139,34 +121,28 @@ impl<'a> Attempt<'a> {
         &mut self,
         image: Reference,
         signers: Vec<Signer>,
-        payload: PackedPayload,
+        payload: &HeldPayload,
         input: PayloadInput,
     ) -> Result<Loaded, LoadError> {
-        let AttemptInput {
-            context,
-            target,
-            state,
-            ..
-        } = self.input;
-        let parsed = render::parse(context, payload).await?;
-        self.result
-            .candidate
-            .version
-            .get_or_insert_with(|| parsed.version().to_string());
-        let (settings, in_use) = (&target.render_settings, state.capabilities_in_use());
-        let release = render::render(context, parsed, &image.to_string(), settings, in_use).await?;
+        let (began, settings) = (Instant::now(), &self.input.target.render_settings);
+        let render = async {
+            let version = &render::parse(self.input.context, payload).await?.version;
+            self.result
+                .candidate
+                .version
+                .get_or_insert_with(|| version.to_string());
+            self.stored()
+                .render(payload, input, &image, signers, settings)
+                .await
+        };
+        let rendered = render.await;
+        self.cache.render_time = began.elapsed();
+        let loaded = rendered?;
         self.end(Ok(format!(
             "{image} holds {} objects",
-            release.objects.len()
+            loaded.release.objects.len()
         )));
-        Ok(Loaded {
-            image,
-            signers,
-            release,
-            payload: Some(input),
-            render_settings: settings.clone(),
-            rollback_settings: None,
-        })
+        Ok(loaded)
     }
 
     /// For a rollback, the release with the settings that it had, since today's led to `error`.

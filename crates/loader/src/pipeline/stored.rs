@@ -1,15 +1,22 @@
 //! Makes a candidate from what the store has, with no registry.
 
-use relsync_model::{RenderSettings, StoredRelease, truncate};
+use std::{sync::Arc, time::Duration};
+
+use relsync_model::{RenderSettings, Signer, StoredRelease, truncate};
 use relsync_source::Reference;
-use relsync_store::{PackedPayload, PayloadInput, StoreError};
+use relsync_store::{PayloadInput, Store, StoreError};
+use tokio::time::timeout;
 
 use crate::{
     LoadContext, LoadError, LoadErrorKind, RollbackSettings,
     candidate::{Loaded, has_payload},
+    held_payload::HeldPayload,
     machine::{LoaderState, Rollback},
     render,
 };
+
+/// Other candidates may keep the sandbox busy, and a rollback can do without it.
+const ROLLBACK_RENDER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The retained releases of one ClusterRelease.
 #[derive(Clone, Copy)]
@@ -34,6 +41,7 @@ impl<'a> StoredReleases<'a> {
             image: image.clone(),
             signers: stored.info.signers.clone(),
             release: self.context.store().objects(stored).await?,
+            reservation: None,
             payload: stored.payload.clone().map(PayloadInput::Stored),
             render_settings: stored.info.render_settings.clone(),
             rollback_settings: None,
@@ -53,12 +61,17 @@ impl<'a> StoredReleases<'a> {
     }
 
     /// The stored payload of `image`, and how a new revision can refer to it.
-    pub async fn payload(self, image: &Reference) -> Option<(PackedPayload, PayloadInput)> {
+    pub async fn payload(self, image: &Reference) -> Option<(Arc<HeldPayload>, PayloadInput)> {
         let stored = self.revisions(image).find_map(|it| it.payload.clone())?;
+        let downloads = &self.context.options.capacity.budget.downloads;
+        let reservation = downloads.reserve(Store::payload_size(&stored)).await;
         let payload = self.context.store().payload(&stored).await;
         let payload =
             payload.inspect_err(|error| tracing::warn!(%error, "cannot read a stored payload"));
-        Some((payload.ok()?, PayloadInput::Stored(stored)))
+        Some((
+            HeldPayload::new(payload.ok()?, reservation),
+            PayloadInput::Stored(stored),
+        ))
     }
 
     /// The release for an automatic rollback: with the chosen settings if they fit, else as it was.
@@ -93,21 +106,50 @@ impl<'a> StoredReleases<'a> {
         settings: &RenderSettings,
     ) -> Result<Loaded, LoadError> {
         let missing = || LoadErrorKind::Store.because("the store does not have its payload");
-        let (payload, stored) = self.payload(image).await.ok_or_else(missing)?;
-        let (parsed, in_use) = (
-            render::parse(self.context, payload).await?,
-            self.state.capabilities_in_use(),
-        );
+        let render = async {
+            let (payload, stored) = self.payload(image).await.ok_or_else(missing)?;
+            let signers = earlier.info.signers.clone();
+            self.render(&payload, stored, image, signers, settings)
+                .await
+        };
+        within_rollback_timeout(render).await
+    }
+
+    /// Renders `payload` with `settings`, and with the capabilities that are in use.
+    pub async fn render(
+        self,
+        payload: &HeldPayload,
+        input: PayloadInput,
+        image: &Reference,
+        signers: Vec<Signer>,
+        settings: &RenderSettings,
+    ) -> Result<Loaded, LoadError> {
+        let (name, in_use) = (image.to_string(), self.state.capabilities_in_use());
+        let (release, reservation) =
+            render::render(self.context, payload, &name, settings, in_use).await?;
         Ok(Loaded {
             image: image.clone(),
-            signers: earlier.info.signers.clone(),
-            release: render::render(self.context, parsed, &image.to_string(), settings, in_use)
-                .await?,
-            payload: Some(stored),
+            signers,
+            release,
+            reservation: Some(Arc::new(reservation)),
+            payload: Some(input),
             render_settings: settings.clone(),
             rollback_settings: None,
         })
     }
+}
+
+pub(super) async fn within_rollback_timeout(
+    render: impl Future<Output = Result<Loaded, LoadError>>,
+) -> Result<Loaded, LoadError> {
+    let late = |_| {
+        LoadErrorKind::Timeout.because(format!(
+            "that did not end within {ROLLBACK_RENDER_TIMEOUT:?}"
+        ))
+    };
+    timeout(ROLLBACK_RENDER_TIMEOUT, render)
+        .await
+        .map_err(late)?
 }
 
 /// Says that a rollback keeps its earlier settings, because today's led to `error`.

@@ -127,6 +127,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         loader: Arc::new(relsync_loader::Options {
             source_limits: args.limits.source(),
             payload_limits: args.limits.payload(),
+            capacity: args.limits.capacity(),
             trusted_keys: args.trusted_keys,
             credential_providers: args.providers.load()?,
             acceptance_policy: openshift

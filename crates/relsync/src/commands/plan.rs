@@ -83,6 +83,7 @@ impl OperatorArgs {
             options: Arc::new(Options {
                 source_limits: self.limits.source(),
                 payload_limits: self.limits.payload(),
+                capacity: self.limits.capacity(),
                 trusted_keys: self.trusted_keys,
                 credential_providers: self.providers.load()?,
                 ..Options::default()

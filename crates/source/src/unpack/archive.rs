@@ -18,7 +18,7 @@ const MAX_PATH_BYTES: usize = 1024;
 /// 64 MiB. A zstd frame names the memory that its reader must set aside.
 const ZSTD_WINDOW_LOG: u32 = 26;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Format {
     /// A tar archive with whiteouts, of which only the payload's folders are kept.
     ImageLayer,

@@ -3,6 +3,7 @@
 mod archive;
 #[cfg(any(fuzzing, test))]
 pub(crate) mod fuzzing;
+mod layers;
 mod pipe;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,8 @@ mod tree;
 
 use std::collections::BTreeMap;
 
-use archive::{Format, Usage};
-use tree::Tree;
+use archive::Format;
+pub use layers::{LayerEvent, Layers, Unpacker};
 
 use crate::error::{ErrorKind, Result};
 use crate::manifest::{self, Descriptor, Manifest};
@@ -31,7 +32,7 @@ pub struct Contents {
     pub version_annotation: Option<String>,
 }
 
-pub(crate) async fn fetch(image: &Image, limits: Limits) -> Result<Contents> {
+pub(crate) async fn layers(image: &Image, limits: Limits) -> Result<Layers> {
     let version = |manifest: &Manifest| {
         manifest
             .fields
@@ -40,43 +41,27 @@ pub(crate) async fn fetch(image: &Image, limits: Limits) -> Result<Contents> {
             .cloned()
     };
     let manifest = payload_manifest(image).await?;
-    let layers = &manifest.fields.layers;
-    let download = layers
-        .iter()
-        .fold(0, |sum: u64, layer| sum.saturating_add(layer.size));
-    limits.compressed().check(
-        download,
-        format!("the image, with {download} bytes of layers,"),
-    )?;
-
-    let (mut tree, mut usage) = (Tree::default(), Usage::default());
-    for layer in layers {
-        let format = format_of(&manifest, layer);
-        let format = &format;
-        // A fault in content that matches its digest is the same on every mirror.
-        let read = image.try_stores(|store| async move {
-            let (content, format) = (store.blob(layer).await?, format.clone());
-            pipe::feed(content, move |reader| {
-                archive::read(reader, &format, &limits, usage)
-            })
-            .await
-        });
-        let (changes, used) = read
-            .await?
-            .map_err(|error| error.context(format!("layer {}", layer.digest)))?;
-        tree.apply(changes);
-        usage = used;
-    }
-    let mut files = tree.into_files()?;
-    if let [layer] = layers.as_slice()
-        && let Some(folder) = oras_folder(layer)
-    {
-        files = without_folder(files, folder);
-    }
-    Ok(Contents {
-        files,
-        version_annotation: version(&manifest).or_else(|| version(&image.manifest)),
-    })
+    let descriptors = &manifest.fields.layers;
+    let layers = Layers {
+        image: image.clone(),
+        descriptors: descriptors.clone(),
+        unpacker: Unpacker {
+            layers: (descriptors.iter())
+                .map(|layer| (layer.digest, format_of(&manifest, layer)))
+                .collect(),
+            folder: match descriptors.as_slice() {
+                [only] => oras_folder(only).map(str::to_owned),
+                _ => None,
+            },
+            version_annotation: version(&manifest).or_else(|| version(&image.manifest)),
+            limits,
+        },
+    };
+    let size = layers.size();
+    limits
+        .compressed()
+        .check(size, format!("the image, with {size} bytes of layers,"))?;
+    Ok(layers)
 }
 
 async fn payload_manifest(image: &Image) -> Result<Manifest> {

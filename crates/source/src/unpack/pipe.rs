@@ -3,12 +3,11 @@
 use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
-use futures::TryStreamExt;
+use futures::{Stream, TryStreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{ErrorKind, Result};
-use crate::http::ByteStream;
 
 pub(super) struct Reader {
     chunks: mpsc::Receiver<Bytes>,
@@ -45,7 +44,7 @@ impl Read for Reader {
 /// The work gets a thread of its own: on tokio's blocking pool, enough stalled downloads would
 /// leave no thread for anyone else. Dropping the future ends the thread.
 pub(super) async fn feed<T: Send + 'static>(
-    mut content: ByteStream,
+    mut content: impl Stream<Item = Result<Bytes>> + Unpin,
     work: impl FnOnce(Reader) -> Result<T> + Send + 'static,
 ) -> Result<Result<T>> {
     let (sender, chunks) = mpsc::channel(4);

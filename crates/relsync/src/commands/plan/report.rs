@@ -23,6 +23,9 @@ pub struct Report {
     image: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     refusal: Option<Refusal>,
+    /// Which render settings a rollback gets, if they have changed since that release ran.
+    #[serde(rename = "rollbackSettings", skip_serializing_if = "Option::is_none")]
+    rollback_settings: Option<String>,
     checks: Vec<Check>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<Warning>,
@@ -119,6 +122,7 @@ impl Report {
             refusal: plan
                 .rejection
                 .map(|(step, message)| Refusal { step, message }),
+            rollback_settings: plan.rollback_settings.map(|it| it.to_string()),
             checks: plan.candidate.checks,
             warnings: plan.candidate.warnings,
             changes,
@@ -133,6 +137,9 @@ impl Report {
             (_, None) => self.image.clone(),
         };
         line(bold.apply_to(plain(&title)))?;
+        if let Some(settings) = &self.rollback_settings {
+            line(one_line(settings))?;
+        }
         if !self.checks.is_empty() {
             line(bold.apply_to("\nChecks"))?;
         }

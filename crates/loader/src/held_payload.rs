@@ -1,0 +1,44 @@
+//! A payload in the operator's memory: compressed, counted in the budget, and shared.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use relsync_store::PackedPayload;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use crate::{
+    LoadError,
+    budget::{Budget, Reservation},
+};
+
+pub(crate) struct HeldPayload {
+    pub packed: PackedPayload,
+    /// What parsing it found, for every release that renders it.
+    pub summary: OnceCell<Result<Summary, LoadError>>,
+    reservation: Mutex<Reservation>,
+}
+
+/// What must be known of a payload before it is rendered.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub version: Version,
+    /// The group, version and kind of every manifest.
+    pub kinds: Vec<(String, String, String)>,
+}
+
+impl HeldPayload {
+    pub fn new(packed: PackedPayload, reservation: Reservation) -> Arc<Self> {
+        Arc::new(Self {
+            packed,
+            summary: OnceCell::new(),
+            reservation: Mutex::new(reservation),
+        })
+    }
+
+    /// Whether it may stay in memory between attempts. It then counts among what waits.
+    pub fn may_wait(&self, budget: &Budget) -> bool {
+        self.reservation.lock().move_to(&budget.waiting)
+    }
+}
