@@ -1,5 +1,6 @@
 //! The command line.
 
+mod asking_again;
 mod authoring;
 mod cluster;
 mod getting_started;

@@ -87,7 +87,8 @@ fn a_release_may_render_to_more_than_its_payload_but_only_up_to_the_limit() {
             .wait_rejected("LoadPayload")
             .contains("rendered-bytes=1048576")
     );
-    t.release.set(json!({"patches": null, "pruneLimit": {"percent": 100}}));
+    t.release
+        .set(json!({"patches": null, "pruneLimit": {"percent": 100}}));
     assert_unharmed(&t);
 }
 

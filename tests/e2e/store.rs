@@ -1,6 +1,7 @@
 //! The release store, and what survives a restart.
 
 mod compatibility;
+mod damage;
 mod offline;
 mod placement;
 mod recovery;

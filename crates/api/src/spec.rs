@@ -195,6 +195,11 @@ pub struct DesiredUpdate {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub accept_risks: Vec<AcceptedRisk>,
+    /// Changing it asks for the same release again: it is tried at once, even after an automatic
+    /// rollback, and status drops the earlier rejection. `relsync update` raises it for that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = u32::MAX))]
+    pub attempt: u32,
 }
 
 /// Lets one version pass one preflight check.

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_api::{Candidate, HistoryEntry, LoadStep};
 use relsync_cluster::{Backoff, clock};
-use relsync_store::{AcceptedRelease, StoreError, corrupt_as_missing};
+use relsync_store::{AcceptedRelease, StoreError, StoreWatch, corrupt_as_missing};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout},
@@ -54,6 +54,7 @@ pub struct Loader {
 struct Driver<'a> {
     loader: &'a Loader,
     store: LoaderStore,
+    watch: StoreWatch,
     /// The request that the state is about.
     request: Arc<Request>,
     signer: Option<SignerTrust>,
@@ -117,6 +118,7 @@ impl Loader {
         let mut driver = Driver {
             loader: self,
             store,
+            watch: self.context.store().watch(),
             request: self.requests.borrow().clone(),
             signer: None,
             cache: Cache::default(),
@@ -290,6 +292,7 @@ impl Driver<'_> {
                 () = due => return Ok(()),
                 () = changed(requests) => return Ok(()),
                 () = secrets.changed() => return Ok(()),
+                () = self.store.damaged(&self.watch) => return Box::pin(self.store.restore(&self.watch)).await,
                 refreshed = self.refresh.next() => {
                     return Box::pin(self.refresh.save(refreshed, &self.loader.context, &mut self.store)).await;
                 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use relsync_api::HistoryEntry;
 use relsync_model::{Baseline, LoaderRecord};
 use relsync_store::{
-    AcceptedRelease, NewRelease, PayloadInput, Record, Store, StoreError, corrupt_as_missing,
+    AcceptedRelease, NewRelease, PayloadInput, Record, Store, StoreError, StoreWatch,
+    corrupt_as_missing,
 };
 
 use crate::{
@@ -117,6 +118,39 @@ impl LoaderStore {
         self.store
             .baseline(self.accepted.as_deref(), &hint.history)
             .await
+    }
+
+    /// Waits until the store no longer has all of the accepted release. It may be cancelled.
+    pub async fn damaged(&mut self, watch: &StoreWatch) {
+        match self.accepted {
+            Some(_) => {
+                self.handle
+                    .releases_damaged(&self.state.record, watch)
+                    .await
+            }
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Writes the record and the accepted release again, from memory.
+    pub async fn restore(&mut self, watch: &StoreWatch) -> Result<(), StoreError> {
+        let Some(accepted) = &self.accepted else {
+            return Ok(());
+        };
+        // Only a later leader could have stored a later revision, and then its record must be read.
+        let stored = corrupt_as_missing(self.handle.read().await)?;
+        if stored.is_some_and(|it| {
+            it.accepted()
+                .is_some_and(|it| it.info.revision > accepted.info().revision)
+        }) {
+            return Err(self.handle.conflict());
+        }
+        tracing::warn!("the store was deleted or changed; writing it again");
+        self.state.record = self
+            .handle
+            .restore(self.state.record.clone(), accepted, watch)
+            .await?;
+        Ok(())
     }
 
     /// Writes the record of `state`, with `accept` as its accepted release, and then adopts `state`.

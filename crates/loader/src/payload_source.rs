@@ -4,8 +4,8 @@ use futures::{FutureExt, future::BoxFuture};
 use relsync_api::{Registry, SecretKeyRef};
 use relsync_model::Signer;
 use relsync_source::{
-    Client, ClientCertificate, Contents, CredentialProviders, Credentials, Digest, Image, Layers, Limits,
-    Mirror, Policy, Reference, RegistryOptions, VerifiedImage,
+    Client, ClientCertificate, Contents, CredentialProviders, Credentials, Digest, Image, Layers,
+    Limits, Mirror, Policy, Reference, RegistryOptions, VerifiedImage,
 };
 
 use crate::{LoadError, LoadErrorKind::Configuration, Secrets};

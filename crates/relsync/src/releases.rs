@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{anyhow, bail};
-use relsync_api::{ClusterRelease, DesiredUpdate};
+use relsync_api::{ClusterRelease, DesiredUpdate, conditions::RELEASE_ACCEPTED};
 use relsync_cluster::{
     ApiError, ApiResource, Cluster, Detail, Live, ObjectRef, Patch, Query, WatchEvent,
 };
@@ -15,6 +15,14 @@ use crate::connect::{ClusterArgs, explain};
 
 /// The ClusterReleases of one cluster.
 pub struct Releases(Cluster);
+
+/// Whether `new` asks for what `old` does.
+pub fn is_repeated(old: &DesiredUpdate, new: &DesiredUpdate) -> bool {
+    *old == DesiredUpdate {
+        attempt: old.attempt,
+        ..new.clone()
+    }
+}
 
 /// The latest that a watch has seen.
 #[derive(Clone, Default)]
@@ -81,6 +89,18 @@ impl Releases {
     ) -> anyhow::Result<ClusterRelease> {
         let (name, generation) = (name(seen), seen.metadata.generation);
         let path = "/spec/desiredUpdate";
+        let mut update = update.cloned();
+        if let Some((new, old)) = update.as_mut().zip(seen.spec.desired_update.as_ref())
+            && is_repeated(old, new)
+        {
+            // A new generation, so that an earlier rejection does not pass for the answer.
+            let accepted = seen
+                .status
+                .as_ref()
+                .and_then(|it| it.condition(RELEASE_ACCEPTED));
+            let is_rejected = accepted.is_some_and(|it| it.status == false.into());
+            new.attempt = old.attempt.wrapping_add(is_rejected.into());
+        }
         let mut patch = vec![
             json!({"op": "test", "path": "/metadata/generation", "value": generation}),
             json!({"op": "add", "path": path, "value": update}),

@@ -75,10 +75,11 @@ impl Store {
             // The chunk may exist from an earlier acceptance. If its content differs, it is damaged.
             match self.cluster.get(&address).await? {
                 Some(live)
-                    if live
-                        .secret_data()
-                        .get("chunk")
-                        .is_some_and(|it| it == chunk) =>
+                    if live.meta.labels.contains_key(STORE_LABEL)
+                        && live
+                            .secret_data()
+                            .get("chunk")
+                            .is_some_and(|it| it == chunk) =>
                 {
                     continue;
                 }

@@ -17,6 +17,7 @@ mod record;
 mod releases;
 mod secrets;
 mod stored_objects;
+mod watch;
 
 pub use decider::{Decider, Observed};
 pub use error::{StoreError, corrupt_as_missing};
@@ -25,3 +26,4 @@ pub use payload::{PackedPayload, PayloadInput};
 pub use record::Record;
 pub use releases::{AcceptedRelease, NewRelease};
 pub use secrets::Store;
+pub use watch::StoreWatch;

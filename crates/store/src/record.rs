@@ -1,10 +1,11 @@
 //! A record: one Secret with one writer, replaced only at the resourceVersion that was read.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{collections::BTreeMap, marker::PhantomData, sync::Arc};
 
 use relsync_api::HistoryEntry;
 use relsync_cluster::off_thread;
 use relsync_model::{ApplierRecord, BlobRef, EngineRecord, LoaderRecord};
+use relsync_payload::ContentHash;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
@@ -55,7 +56,8 @@ impl Store {
             store: self.clone(),
             part,
             resource_version: None,
-            chunked: false,
+            fingerprint: None,
+            chunks: None,
             content: PhantomData,
         }
     }
@@ -65,16 +67,24 @@ impl Store {
 #[derive(Clone)]
 pub struct Record<T> {
     pub(crate) store: Store,
-    part: &'static str,
+    pub(crate) part: &'static str,
     /// The version that the next write replaces; none if there is no Secret.
-    resource_version: Option<Arc<str>>,
-    chunked: bool,
+    pub(crate) resource_version: Option<Arc<str>>,
+    /// Of the Secret's data at that version.
+    pub(crate) fingerprint: Option<ContentHash>,
+    /// Where the content is, if it is too large for the Secret.
+    pub(crate) chunks: Option<BlobRef>,
     content: PhantomData<fn() -> T>,
 }
 
 impl<T: Versioned + Send + 'static> Record<T> {
-    fn chunk_part(&self) -> String {
+    pub(crate) fn chunk_part(&self) -> String {
         format!("{}-chunk", self.part)
+    }
+
+    /// The error that makes a writer read the record again.
+    pub fn conflict(&self) -> StoreError {
+        StoreError::Conflict(self.store.address(self.part).name.to_string())
     }
 
     /// Reads the record. Even a damaged one may be replaced by the next write.
@@ -88,6 +98,7 @@ impl<T: Versioned + Send + 'static> Record<T> {
         let Some(mut data) = live.map(|live| live.secret_data()) else {
             return Ok(None);
         };
+        self.fingerprint = Some(fingerprint(&data));
         let secret = address.name.to_string();
         let corrupt = |cause: &str| StoreError::Corrupt {
             secret: secret.clone(),
@@ -107,7 +118,7 @@ impl<T: Versioned + Send + 'static> Record<T> {
             Some(FIRST_FORMAT..) => {}
             _ => return Err(corrupt("it names no format")),
         }
-        self.chunked = !data.contains_key("record");
+        self.chunks = None;
         let packed = match data.remove("record") {
             Some(packed) => packed,
             None => {
@@ -115,6 +126,7 @@ impl<T: Versioned + Send + 'static> Record<T> {
                     .get("chunks")
                     .and_then(|text| serde_json::from_slice(text).ok());
                 let blob: BlobRef = blob.ok_or_else(|| corrupt("it holds no record"))?;
+                self.chunks = Some(blob.clone());
                 self.store.read_blob(&self.chunk_part(), &blob).await?
             }
         };
@@ -154,15 +166,24 @@ impl<T: Versioned + Send + 'static> Record<T> {
             None => store.cluster.create(&address, &secret).await,
         };
         let written = written.map_err(|error| match (error.code(), &self.resource_version) {
-            (Some(409), _) | (Some(404), Some(_)) => StoreError::Conflict(address.name.to_string()),
+            (Some(409), _) | (Some(404), Some(_)) => self.conflict(),
             _ => error.into(),
         })?;
+        self.fingerprint = Some(fingerprint(&written.secret_data()));
         self.resource_version = Some(written.meta.resource_version);
-        if std::mem::replace(&mut self.chunked, blob.is_some()) {
+        if std::mem::replace(&mut self.chunks, blob.clone()).is_some() {
             let part = self.chunk_part();
             let kept: Vec<_> = blob.iter().map(|blob| (&*part, blob)).collect();
             self.store.sweep(&[&part], &kept).await;
         }
         Ok(())
     }
+}
+
+/// Equal for Secrets with equal data.
+pub(crate) fn fingerprint(data: &BTreeMap<String, Vec<u8>>) -> ContentHash {
+    let entries = data
+        .iter()
+        .map(|(key, value)| format!("{key}={};", ContentHash::of(value)));
+    ContentHash::of(entries.collect::<String>().as_bytes())
 }

@@ -8,7 +8,7 @@ use relsync_model::{AcceptanceInfo, BlobRef, LoaderRecord, PayloadRef, StoredRel
 use relsync_payload::Release;
 
 use crate::{
-    PayloadInput, Record, Store, StoreError,
+    PayloadInput, Record, Store, StoreError, StoreWatch,
     format::{FIRST_FORMAT, Versioned},
     payload::PAYLOAD_PART,
     stored_objects,
@@ -135,6 +135,47 @@ fn blobs(stored: &StoredRelease) -> impl Iterator<Item = (&'static str, &BlobRef
 }
 
 impl Record<LoaderRecord> {
+    /// Waits until `record`, its accepted release's objects or one of its payloads is damaged. It may be cancelled.
+    pub async fn releases_damaged(&mut self, record: &LoaderRecord, watch: &StoreWatch) {
+        // Earlier releases' objects are not in memory. They can be rendered again from their payloads.
+        let objects = record.accepted().map(|it| (RELEASE_PART, &it.objects));
+        let payloads = record
+            .stored()
+            .iter()
+            .flat_map(blobs)
+            .filter(|(part, _)| *part == PAYLOAD_PART);
+        let chunks = (objects.into_iter().chain(payloads))
+            .flat_map(|(part, blob)| self.store.chunk_addresses(part, blob));
+        self.damaged_with(watch, chunks.collect()).await;
+    }
+
+    /// Writes `record` and the objects of `accepted` again. Returns the record as written, which is
+    /// without the payloads whose chunks are gone.
+    pub async fn restore(
+        &mut self,
+        mut record: LoaderRecord,
+        accepted: &AcceptedRelease,
+        watch: &StoreWatch,
+    ) -> Result<LoaderRecord, StoreError> {
+        let release = accepted.release.clone();
+        let packed = off_thread(move || stored_objects::pack(&release)).await;
+        let objects = self.store.write_blob(RELEASE_PART, &packed).await?;
+        if let Some(stored) = record.releases.first_mut() {
+            stored.objects = objects;
+        }
+        for stored in &mut record.releases {
+            stored.payload.take_if(|payload| match payload {
+                PayloadRef::Chunks(blob) => self
+                    .store
+                    .chunk_addresses(PAYLOAD_PART, blob)
+                    .any(|it| watch.is_absent(&it)),
+                PayloadRef::Inline(_) => false,
+            });
+        }
+        self.write(record.clone()).await?;
+        Ok(record)
+    }
+
     /// Stores `new`, and writes `record` with `new` as the accepted release. Returns the record as written.
     ///
     /// That write is the moment of acceptance. After an error that is not [`StoreError::is_denied`],

@@ -96,5 +96,5 @@ fn many_releases_share_their_watch_and_discovery_and_each_costs_few_requests() {
     assert!(count(&|it| it.resource.is_empty()) <= 4, "{requests:#?}");
     // Three reads and four writes of the store, seven Events, a dry run and an apply.
     let own = count(&|it| it.subresource != "status");
-    assert!(own <= 16 * RELEASES + 15, "{own}");
+    assert!(own <= 16 * RELEASES + 17, "{own}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use relsync_api::HistoryEntry;
 use relsync_cluster::{Backoff, rejoin};
 use relsync_model::ApplierRecord;
-use relsync_store::{Record, StoreError};
+use relsync_store::{Record, StoreError, StoreWatch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,6 +23,7 @@ pub(super) struct RecordWriter {
     /// None while a save has it.
     record: Option<Record<ApplierRecord>>,
     saving: Option<AbortOnDropHandle<Saved>>,
+    watch: StoreWatch,
     /// How many saves have failed in a row, and why the last one did.
     failures: Option<(u32, StoreError)>,
 }
@@ -76,6 +77,7 @@ impl RecordWriter {
                     let writer = Self {
                         record: Some(record),
                         saving: None,
+                        watch: applier.store.watch(),
                         failures: None,
                     };
                     let saved_history = applier_record.history.clone();
@@ -137,8 +139,17 @@ impl RecordWriter {
         }
     }
 
-    /// Resolves when a save has ended.
+    /// Resolves when a save has ended, or when one is due because the stored record is damaged.
     pub async fn progress(&mut self, rollout: &mut Rollout) {
+        if let Some(record) = self
+            .record
+            .as_mut()
+            .filter(|_| !rollout.has_unsaved_changes())
+        {
+            record.damaged(&self.watch).await;
+            tracing::warn!("the applier's record was deleted or changed; writing it again");
+            return rollout.save_by(Instant::now());
+        }
         let Some(saving) = &mut self.saving else {
             return std::future::pending().await;
         };

@@ -82,7 +82,7 @@ impl<'a> StoredReleases<'a> {
         };
         let changed = settings.changed_from(&earlier.info.render_settings);
         if changed.is_empty() {
-            return self.as_accepted(earlier, &image).await.map(Some);
+            return self.as_it_ran(earlier, &image).await.map(Some);
         }
         Ok(Some(
             match self.render_again(earlier, &image, settings).await {
@@ -92,10 +92,25 @@ impl<'a> StoredReleases<'a> {
                 },
                 Err(error) => Loaded {
                     rollback_settings: Some(earlier_settings(changed, &error)),
-                    ..self.as_accepted(earlier, &image).await?
+                    ..self.as_it_ran(earlier, &image).await?
                 },
             },
         ))
+    }
+
+    /// `earlier` with its own settings: its stored objects or, if those are lost, its payload rendered again.
+    async fn as_it_ran(
+        self,
+        earlier: &StoredRelease,
+        image: &Reference,
+    ) -> Result<Loaded, StoreError> {
+        match self.as_accepted(earlier, image).await {
+            Err(lost @ StoreError::Corrupt { .. }) => (self
+                .render_again(earlier, image, &earlier.info.render_settings)
+                .await)
+                .map_err(|_| lost),
+            read => read,
+        }
     }
 
     /// The stored payload of `earlier`, rendered with `settings`.

@@ -184,6 +184,7 @@ impl Args {
                 .collect(),
             version,
             image,
+            attempt: 0,
         }))
     }
 }
@@ -209,7 +210,10 @@ fn version_of(image: &str, before: ReleaseView) -> Option<String> {
 fn describe_request(before: ReleaseView, request: &DesiredUpdate) -> String {
     let target = request.image.as_ref().or(request.version.as_ref());
     let (name, target) = (before.name, target.map_or("", String::as_str));
-    if before.request() == Some(request) {
+    if before
+        .request()
+        .is_some_and(|it| releases::is_repeated(it, request))
+    {
         let pinned = request.image.as_ref().is_some_and(|i| !i.contains('@'));
         let pin = match pinned {
             true => "; a tag stays pinned to its first digest, so name a newer build by digest",

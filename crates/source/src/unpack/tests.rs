@@ -315,7 +315,13 @@ async fn dropping_the_future_ends_the_unpacking_thread() {
             unpacked_bytes: u64::MAX,
             ..Limits::default()
         };
-        archive::read(reader, &Format::ImageLayer, &limits, Usage::default()).map(drop)
+        archive::read(
+            reader,
+            &Format::ImageLayer,
+            &limits,
+            archive::Usage::default(),
+        )
+        .map(drop)
     }));
     seen.recv().await.unwrap();
     task.abort();
