@@ -5,6 +5,9 @@
 //! (`placement`), starts the loader, the applier and the channel task (`workers`), and gives each its
 //! part of the spec (`worker_inputs`). `record` keeps the engine's own record in the store.
 
+// Proving that the loader's future is `Send` goes all the way down into the HTTP/2 client.
+#![recursion_limit = "256"]
+
 mod channel;
 mod engine;
 mod placement;

@@ -25,21 +25,20 @@ const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A policy as the spec has it, and the digests of its trusted roots.
 pub(crate) type PolicyId = (Verification, Vec<Digest>);
 
+/// The payload, or why the image's intact layers are none. Another try would change neither.
+type Unpacked = Result<Arc<HeldPayload>, LoadError>;
+
 /// One image, shared by the releases that load it.
 #[derive(Default)]
 pub(crate) struct Download {
-    /// The payload, or why the image's intact layers are none. Another try would change neither.
-    payload: OnceCell<Result<Arc<HeldPayload>, LoadError>>,
+    payload: OnceCell<Unpacked>,
     /// Who signed it, under each policy that has verified it.
     verified: Mutex<Vec<(PolicyId, Vec<Signer>)>>,
 }
 
 impl Download {
     /// The payload and its signers, if it is downloaded and `policy` has verified it.
-    pub fn verified_by(
-        &self,
-        policy: &PolicyId,
-    ) -> Option<(Result<Arc<HeldPayload>, LoadError>, Vec<Signer>)> {
+    pub fn verified_by(&self, policy: &PolicyId) -> Option<(Unpacked, Vec<Signer>)> {
         let verified = self.verified.lock();
         let (_, signers) = verified.iter().find(|(known, _)| known == policy)?;
         Some((self.payload.get()?.clone(), signers.clone()))
