@@ -8,6 +8,7 @@
 mod channels;
 mod checks;
 mod cli;
+mod day_two;
 mod isolation;
 mod lab;
 mod openshift;

@@ -58,6 +58,7 @@ pub use proxy::{Fault, Proxy};
 pub use push::{digest_of, sha256, tar_gz};
 pub use registry::{Registry, RegistryBuilder};
 pub use release::Release;
+pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use signer::{SignatureFormat, Signer};
 pub use wait::{Probe, TIMEOUT, consistently, eventually, within};

@@ -1,3 +1,4 @@
 //! Tests of the structure that docs/architecture.md describes.
 
 mod dependencies;
+mod imports;

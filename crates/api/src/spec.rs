@@ -14,7 +14,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterReleaseStatus, Duration, is_default};
+use crate::{ClusterReleaseStatus, Duration, Time, is_default};
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$";
@@ -111,6 +111,16 @@ pub struct ClusterReleaseSpec {
     /// Stops every write to the release's objects: rollout, repair and pruning.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+    /// Changing it, to any other text, tries at once whatever has failed: a rejected candidate, a
+    /// write, or a Job, which is deleted and run again. `relsync retry` sets it to the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub retry_token: Option<String>,
+    /// How many earlier completed releases the store keeps, for `relsync rollback --to` and
+    /// `relsync diff`; 2 if unset. A change takes effect at the next acceptance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 20))]
+    pub revision_history_limit: Option<u8>,
     /// Whether deleting this ClusterRelease leaves its objects (`Orphan`) or prunes them (`Delete`).
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -153,6 +163,8 @@ impl Default for ClusterReleaseSpec {
             health_rules: Vec::new(),
             overrides: Vec::new(),
             suspend: false,
+            retry_token: None,
+            revision_history_limit: None,
             deletion_policy: DeletionPolicy::default(),
             prune_limit: PruneLimit::default(),
             take_over: Vec::new(),
@@ -160,6 +172,17 @@ impl Default for ClusterReleaseSpec {
             service_account_ref: None,
             target: None,
         }
+    }
+}
+
+impl ClusterReleaseSpec {
+    /// The overrides that have not expired by `now`.
+    pub fn overrides_in_force(&self, now: Time) -> Vec<Override> {
+        self.overrides
+            .iter()
+            .filter(|it| it.is_in_force(now))
+            .cloned()
+            .collect()
     }
 }
 
@@ -188,6 +211,10 @@ pub struct DesiredUpdate {
     /// Waives every preflight check but Ownership. It never waives the signature.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
+    /// Counts a payload that has completed here before as a rollback, however long ago that was, so
+    /// that the checks about moving forward are left out. The previous release counts as one anyway.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollback: bool,
     /// Waives single preflight checks, each for one version.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waive: Vec<Waiver>,

@@ -296,6 +296,12 @@ pub struct HistoryEntry {
     /// What was waived, forced or accepted to let it through.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_risks: Option<String>,
+    /// What kind of change it was. Entries of early versions of relsync have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<ChangeKind>,
+    /// The field manager that set the fields of the spec that led to it, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_by: Option<String>,
 }
 
 impl HistoryEntry {
@@ -320,6 +326,24 @@ pub fn rollback_target<'a>(
     history
         .iter()
         .find(|entry| entry.is_completed() && is_other(entry))
+}
+
+/// What led to a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum ChangeKind {
+    /// The first release.
+    Install,
+    /// The spec named another payload.
+    Update,
+    /// The render settings changed, and the payload stayed.
+    Settings,
+    /// The spec went back to a payload that had completed.
+    Rollback,
+    /// `autoUpdate` took what the channel recommended.
+    AutomaticUpdate,
+    /// `autoRollback` went back, at the progress deadline.
+    AutomaticRollback,
 }
 
 /// Whether a rollout completed.

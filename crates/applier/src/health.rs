@@ -15,6 +15,7 @@ mod workloads;
 
 pub use judge::HealthJudge;
 pub(crate) use kinds::has_health;
+pub use pods::list as pods_of;
 pub(crate) use pods::{RestartCounts, has_pods, restart_counts};
 pub use root_cause::root_cause;
 pub(crate) use rules::basis;

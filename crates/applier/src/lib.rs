@@ -17,7 +17,7 @@ mod task;
 #[cfg(test)]
 mod testing;
 
-pub use health::{Health, HealthJudge, Verdict, root_cause};
+pub use health::{Health, HealthJudge, Verdict, pods_of, root_cause};
 pub use state::{
     ApplyEvent, ApplyState, Blocked, ComponentReport, HealthReport, Notes, UnmatchedOverride,
 };

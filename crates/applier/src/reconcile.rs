@@ -4,6 +4,7 @@
 
 mod apply;
 mod assess;
+mod drift;
 mod hold_previous;
 mod prune;
 

@@ -12,6 +12,7 @@ mod outcomes;
 mod overrides;
 mod phases;
 mod prune_order;
+mod retry;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -76,6 +77,8 @@ pub(crate) struct Rollout {
     failures: Vec<ObjectFailure>,
     /// Whether drift from before the rollout is still left for the rollout to overwrite.
     defers_drift: bool,
+    /// The last `spec.retryToken` that was acted on.
+    retry_token: Option<String>,
     events: Vec<ApplyEvent>,
 }
 
@@ -125,6 +128,7 @@ impl Rollout {
             unmatched_overrides: Vec::new(),
             failures: applier_record.failures,
             defers_drift: true,
+            retry_token: applier_record.retry_token,
             events: Vec::new(),
             accepted,
             release,
@@ -138,8 +142,9 @@ impl Rollout {
         rollout.restore_failures(now);
         rollout.note_tolerated_drift(now);
         if rollout.suspension == Some(Suspension::Ongoing) && !rollout.policy.suspend {
-            rollout.retry_failed_jobs(now);
+            rollout.forget_failed_jobs(now);
         }
+        rollout.retry_if_asked(now);
         rollout.note_suspension(now);
         rollout.enqueue_all();
         rollout
@@ -157,6 +162,7 @@ impl Rollout {
             left_behind: self.left_behind.clone(),
             suspension: self.suspension,
             failures: self.failures.clone(),
+            retry_token: self.retry_token.clone(),
             progress_millis: self.progress_millis(Instant::now()),
         }
     }
@@ -166,6 +172,10 @@ impl Rollout {
         self.save_at
             .take_if(|due| *due <= now)
             .map(|_| self.applier_record())
+    }
+
+    pub fn policy(&self) -> &ApplyPolicy {
+        &self.policy
     }
 
     pub fn is_teardown(&self) -> bool {
@@ -210,7 +220,7 @@ impl Rollout {
 
     pub fn set_policy(&mut self, policy: Arc<ApplyPolicy>, now: Instant) {
         if self.policy.suspend && !policy.suspend {
-            self.retry_failed_jobs(now);
+            self.forget_failed_jobs(now);
         }
         self.note_tolerated_drift(now);
         if policy.suspend || policy.rollout != self.policy.rollout {
@@ -219,18 +229,9 @@ impl Rollout {
         self.policy = policy;
         self.unmatched_overrides = self.unmatched_overrides();
         self.note_tolerated_drift(now);
+        self.retry_if_asked(now);
         self.note_suspension(now);
         self.enqueue_all();
-    }
-
-    fn retry_failed_jobs(&mut self, now: Instant) {
-        let failed = self
-            .objects
-            .iter_mut()
-            .filter_map(|it| it.entry.failed.take());
-        if failed.count() > 0 {
-            self.save_by(now);
-        }
     }
 
     /// Marks the objects that the rollout will change and that may meanwhile be edited on purpose,
@@ -388,7 +389,7 @@ impl Rollout {
             object
                 .entry
                 .failed
-                .take_if(|failed| Some(failed.revision) != revision);
+                .take_if(|failed| Some(failed.revision) != revision && !failed.is_retried);
         }
         ReconcileRequest {
             token: index,

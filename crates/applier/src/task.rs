@@ -25,7 +25,7 @@ use crate::{
 };
 use record_writer::RecordWriter;
 
-/// How long a restart may keep status as it was while it reconciles every object.
+/// How long a restart or a retry may keep status as it was while it reconciles every object.
 const RESYNC_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The applier of one ClusterRelease, with all that it is connected to.
@@ -216,7 +216,7 @@ impl Applier {
         let (mut requests, mut probes) = (JoinSet::new(), JoinSet::new());
         let is_restart = previous.is_none() && !rollout.saved_history().is_empty();
         let mut resync_until = is_restart.then(|| Instant::now() + RESYNC_TIMEOUT);
-        let mut summarised_at = None;
+        let (mut summarised_at, mut retry_token) = (None, rollout.policy().retry_token.clone());
         loop {
             let now = Instant::now();
             if records.is_failing() {
@@ -267,6 +267,11 @@ impl Applier {
                     let policy = self.policy.borrow_and_update().clone();
                     if policy.teardown != teardown {
                         break;
+                    }
+                    // The failures from before a retry must not pass for its outcome.
+                    if policy.retry_token != retry_token {
+                        retry_token.clone_from(&policy.retry_token);
+                        resync_until = Some(Instant::now() + RESYNC_TIMEOUT);
                     }
                     rollout.set_policy(policy, Instant::now());
                 }

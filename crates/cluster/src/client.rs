@@ -8,6 +8,7 @@ pub(crate) mod informer;
 mod limits;
 pub(crate) mod list;
 mod outage;
+mod pods;
 
 pub use call::RequestCounts;
 pub(crate) use call::{Call, write_options};
@@ -210,6 +211,23 @@ impl Cluster {
         let path = address.collection() + &write_options(true);
         let call = Call::new(Method::POST, path).with_json(object);
         self.call(call).await.map(drop)
+    }
+
+    /// Creates the Namespace `name` if it is missing. A user who may not read it is taken to have it.
+    pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
+        let address = crate::ApiResource::new("v1", "Namespace", "namespaces", false).at("", name);
+        match self.get(&address).await {
+            Ok(None) => {}
+            Err(error) if error.code() != Some(403) => return Err(error),
+            _ => return Ok(()),
+        }
+        match self
+            .create(&address, &json!({"metadata": {"name": name}}))
+            .await
+        {
+            Err(error) if error.code() != Some(409) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Replaces the object at `address`, provided that `object` has its resourceVersion.

@@ -38,6 +38,15 @@ pub fn since(time: Time) -> Duration {
     elapsed.try_into().unwrap_or_default()
 }
 
+/// Sleeps until `time` by the wall clock, which a timer does not follow through a suspend or a correction.
+pub async fn sleep_until(time: Timestamp) {
+    while let Ok(left) = Duration::try_from(time.duration_since(timestamp()))
+        && !left.is_zero()
+    {
+        tokio::time::sleep(left.min(Duration::from_mins(1))).await;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -97,6 +97,11 @@ async fn any_object(
             .insert(&id.name);
     }
     let (cluster, mut failure) = (cluster.as_operator(), None);
+    let namespaces = inventory
+        .iter()
+        .map(|it| &**it.namespace.as_ref().unwrap_or(&it.id.namespace))
+        .filter(|it| !it.is_empty())
+        .collect();
     for ((group, kind), names) in kinds {
         let mut found = false;
         let search = async {
@@ -110,7 +115,7 @@ async fn any_object(
                 found |=
                     meta.deletion_timestamp.is_none() && names.contains(&meta.name) && counts(meta);
             };
-            cluster.list(&query, each).await.map(drop)
+            cluster.list_or_in(&query, &namespaces, each).await
         };
         // One kind that cannot be listed does not matter if another has an object.
         failure = search.await.err().or(failure);

@@ -4,6 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use relsync_api::ClusterReleaseSpec;
 use relsync_cluster::Backoff;
+use relsync_cluster::clock;
 use relsync_model::EngineRecord;
 use relsync_store::{Record, Store, StoreError, corrupt_as_missing};
 use tokio::sync::{Mutex, watch};
@@ -41,13 +42,19 @@ impl RecordKeeper {
 
     /// The spec to run under; none if a field is unreadable and has no last good value.
     pub fn usable_spec(&self, input: &ReleaseInput) -> Option<Arc<ClusterReleaseSpec>> {
-        if input.unreadable.is_empty() {
-            return Some(input.spec.clone());
+        let mut spec = match input.unreadable.is_empty() {
+            true => input.spec.clone(),
+            false => Arc::new(
+                self.current
+                    .borrow()
+                    .last_good(&input.spec, &input.unreadable)?,
+            ),
+        };
+        let in_force = spec.overrides_in_force(clock::now());
+        if in_force.len() < spec.overrides.len() {
+            Arc::make_mut(&mut spec).overrides = in_force;
         }
-        let record = self.current.borrow();
-        record
-            .last_good(&input.spec, &input.unreadable)
-            .map(Arc::new)
+        Some(spec)
     }
 
     /// The newest revision that was taken over from a deleted ClusterRelease.

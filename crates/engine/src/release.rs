@@ -5,7 +5,7 @@ use std::sync::Arc;
 use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
 use relsync_applier::ApplyEvent;
 use relsync_loader::LoadEvent;
-use relsync_model::UnreadableField;
+use relsync_model::{SpecManagers, UnreadableField};
 use relsync_payload::OpenShiftSettings;
 use tokio::sync::watch;
 
@@ -29,6 +29,8 @@ pub struct ReleaseInput {
     pub unreadable: Vec<UnreadableField>,
     /// Render settings that a spec has no fields for.
     pub rendering: Option<OpenShiftSettings>,
+    /// Who set the fields of the spec.
+    pub managers: Arc<SpecManagers>,
     /// Whether it is being deleted.
     pub is_deleted: bool,
     /// The status that was last reported, which shows when the store is lost or is an old backup.

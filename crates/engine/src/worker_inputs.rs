@@ -43,7 +43,8 @@ impl WorkerInputs {
             true => Request::new(spec, overdue)
                 .with_overdue_cause(apply.and_then(|it| it.overdue_cause.as_deref()))
                 .with_channel(channel_input)
-                .rendered_with(input.rendering.clone()),
+                .rendered_with(input.rendering.clone())
+                .made_by(&input.managers),
             // A candidate would be rendered and checked with settings that nobody asked for.
             false => Request::paused(),
         };

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus};
+use relsync_api::{ClusterReleaseSpec, ClusterReleaseStatus, Time};
 use relsync_applier::{Applier, ApplyState};
+use relsync_cluster::clock;
 use relsync_loader::{LoadContext, LoadState, Loader, Request, StatusHint};
 use relsync_model::ApplyPolicy;
 use tokio::sync::watch;
@@ -133,7 +134,7 @@ impl Workers {
         keeper: &RecordKeeper,
         state: &watch::Sender<Option<ReleaseState>>,
     ) {
-        while let Some(next) = self.exchange(config, keeper) {
+        while let Some((next, expiry)) = self.exchange(config, keeper) {
             state.send_replace(Some(next));
             tokio::select! {
                 biased;
@@ -141,12 +142,18 @@ impl Workers {
                 Ok(()) = self.load_state.changed() => {}
                 Ok(()) = self.apply_state.changed() => {}
                 Ok(()) = self.channel_state.changed() => {}
+                () = clock::sleep_until(expiry.unwrap_or_else(clock::now).timestamp()), if expiry.is_some() => {}
                 else => std::future::pending().await,
             }
         }
     }
 
-    fn exchange(&mut self, config: &TargetConfig, keeper: &RecordKeeper) -> Option<ReleaseState> {
+    /// Returns the state, and when the next override expires.
+    fn exchange(
+        &mut self,
+        config: &TargetConfig,
+        keeper: &RecordKeeper,
+    ) -> Option<(ReleaseState, Option<Time>)> {
         let input = self.input.borrow_and_update().clone();
         let spec = keeper
             .usable_spec(&input)
@@ -164,6 +171,7 @@ impl Workers {
             &self.unreachable,
         );
 
+        let expiry = spec.overrides.iter().filter_map(|it| it.until).min();
         let torn_down = apply.as_ref().is_some_and(|apply| apply.torn_down);
         let phase = match load.zip(apply) {
             Some((load, apply)) if asked.are_answered_by(&load, &apply) => {
@@ -185,11 +193,14 @@ impl Workers {
         self.ask_channel(asked.channel_query);
         self.hints.send_replace(StatusHint::from(&*input.reported));
         self.reported.send_replace(input.reported.clone());
-        Some(ReleaseState {
-            input,
-            phase,
-            torn_down,
-        })
+        Some((
+            ReleaseState {
+                input,
+                phase,
+                torn_down,
+            },
+            expiry,
+        ))
     }
 
     fn ask_channel(&mut self, query: Option<ChannelQuery>) {

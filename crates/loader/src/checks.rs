@@ -223,7 +223,7 @@ fn start<'a, 'd: 'a>(
         return vec![dry_run, ownership];
     }
     let (info, baseline) = (&input.candidate.info, input.baseline);
-    let transition = baseline.transition_to(input.image);
+    let transition = baseline.transition_to(input.image, input.spec.desired_update.as_ref());
     let known = |outcome| ready(outcome).boxed();
     let mut checks = vec![
         (

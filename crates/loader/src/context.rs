@@ -20,6 +20,8 @@ pub struct Options {
     pub payload_limits: relsync_payload::Limits,
     /// A folder of keys, one of which must have signed every release, whatever its spec says.
     pub trusted_keys: Option<PathBuf>,
+    /// Whether to reject the settings by which a site could run what nobody has signed.
+    pub forbid_patches: bool,
     /// The plugins that supply the logins of cloud registries.
     pub credential_providers: relsync_source::CredentialProviders,
     /// The rules of acceptance.
@@ -38,6 +40,7 @@ impl Default for Options {
             source_limits: Default::default(),
             payload_limits: Default::default(),
             trusted_keys: None,
+            forbid_patches: false,
             credential_providers: Default::default(),
             acceptance_policy: Arc::new(DefaultPolicy),
             source: Arc::new(Registries),

@@ -283,7 +283,7 @@ impl Driver<'_> {
                             .await
                     }
                     Wake::Never | Wake::OnChannel => std::future::pending().await,
-                    Wake::At(opening) => crate::window::sleep_until(opening).await,
+                    Wake::At(opening) => clock::sleep_until(opening).await,
                     Wake::Retry(_) => sleep_until(self.retry.due).await,
                 }
             };

@@ -53,6 +53,8 @@ impl LoaderStore {
                     release: published.release().clone(),
                     payload: published.payload().cloned().map(PayloadInput::Stored),
                     info: published.info().clone(),
+                    // Nothing new is accepted, so no earlier release has to make room.
+                    history_limit: usize::MAX,
                 };
                 this.commit(this.state.clone(), Some(again), &hint.history)
                     .await?;

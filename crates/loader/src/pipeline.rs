@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     LoadContext, LoadError, LoadErrorKind, LoadEvent, Request, Secrets,
-    candidate::{LoadResult, LoadTarget, has_payload},
+    candidate::{LoadResult, LoadTarget, Origin, has_payload},
     checks::CheckReport,
     machine::LoaderState,
     trust::Trust,
@@ -103,6 +103,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn load_steps(&mut self) -> Result<(), LoadError> {
+        self.allow_settings()?;
         self.begin(LoadStep::RetrievePayload);
         let loaded = Box::pin(self.retrieve()).await?;
         let (image, version) = (loaded.image.to_string(), &loaded.release.info.version);
@@ -119,6 +120,20 @@ impl<'a> Attempt<'a> {
         self.result.candidate.version = Some(version.to_string());
         self.end(Ok(format!("{image} has version {version}")));
         self.result.loaded = Some(loaded);
+        Ok(())
+    }
+
+    /// A lost release is recovered as it was, since it passed when it was accepted.
+    fn allow_settings(&mut self) -> Result<(), LoadError> {
+        let AttemptInput {
+            context, target, ..
+        } = self.input;
+        let settings = &target.render_settings;
+        let is_patched = !settings.patches.is_empty() || !settings.image_mirrors.is_empty();
+        if is_patched && context.options.forbid_patches && target.origin != Origin::Recovery {
+            self.begin(LoadStep::LoadPayload);
+            return Err(LoadErrorKind::Configuration.because("the operator runs with --forbid-patches; remove spec.patches and spec.imageMirrors"));
+        }
         Ok(())
     }
 

@@ -4,8 +4,10 @@ mod changes;
 mod redact;
 
 pub use changes::Change;
+pub use redact::comparable;
 
-use relsync_api::{Candidate, ClusterRelease, LoadStep};
+use relsync_api::{Candidate, ClusterRelease, LoadStep, Override};
+use relsync_cluster::clock;
 use relsync_source::Reference;
 use relsync_store::StoreError;
 
@@ -29,6 +31,8 @@ pub struct Plan {
     pub rejection: Option<(LoadStep, String)>,
     /// What would change, refused or not; nothing if the payload does not load.
     pub changes: Vec<Change>,
+    /// The overrides in force, which keep some objects or fields out of `changes`.
+    pub overrides: Vec<Override>,
     /// Which render settings it would get, if it is a rollback and they have changed since it ran.
     pub rollback_settings: Option<RollbackSettings>,
 }
@@ -61,14 +65,17 @@ pub async fn run(
         return Err(PlanError::NotStored(context.namespace.to_string()));
     }
     let mut spec = release.spec.clone();
+    spec.overrides = spec.overrides_in_force(clock::now());
     if let Some(desired) = &mut spec.desired_update {
-        // It was given for the requested payload, and `relsync update` does not carry it over.
-        desired.force &= desired
+        // They were given for the requested payload, and `relsync update` does not carry them over.
+        let is_requested = desired
             .image
             .as_ref()
             .and_then(|it| it.parse().ok())
             .as_ref()
             == Some(&image);
+        desired.force &= is_requested;
+        desired.rollback &= is_requested;
     }
     let request = Request::new(&spec, None).with_channel(Some(ChannelInput::from_status(&status)));
     let (accepted, mut secrets) = (store.accepted.as_deref(), context.secrets());
@@ -100,13 +107,14 @@ pub async fn run(
     }
     let mut changes = Vec::new();
     if let Some(loaded) = &outcome.loaded {
-        changes = changes::find(context, &release.spec, &baseline, &loaded.release).await;
+        changes = changes::find(context, &spec, &baseline, &loaded.release).await;
     }
     Ok(Plan {
         accepted: accepted.map(|accepted| accepted.version().to_string()),
         candidate: outcome.candidate,
         rejection,
         changes,
+        overrides: spec.overrides,
         rollback_settings: outcome.loaded.and_then(|it| it.rollback_settings),
     })
 }

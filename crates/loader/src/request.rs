@@ -1,7 +1,7 @@
 //! What the loader is asked for.
 
 use relsync_api::{ClusterReleaseSpec, DesiredUpdate, Duration, Registry, Verification};
-use relsync_model::RenderSettings;
+use relsync_model::{RenderSettings, SpecManagers};
 use relsync_payload::{ContentHash, OpenShiftSettings};
 use semver::Version;
 
@@ -9,6 +9,8 @@ use crate::{
     AutoUpdateTarget, ChannelInput,
     candidate::{LoadTarget, Origin},
 };
+
+const DEFAULT_HISTORY_LIMIT: usize = 2;
 
 /// The fields of a spec that concern the loader. It never sees an edit of any other.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +27,9 @@ pub struct Request {
     /// None without a channel.
     channel_input: Option<ChannelInput>,
     pub(crate) is_paused: bool,
-    /// The fields that only the checks read. Editing one repeats the checks, but no download.
+    /// Who set the fields that make the candidate.
+    pub(crate) managers: SpecManagers,
+    /// The fields that only the checks and the acceptance read. Editing one repeats the checks, but no download.
     for_checks: ClusterReleaseSpec,
 }
 
@@ -42,9 +46,12 @@ impl Request {
             overdue_cause: None,
             channel_input: None,
             is_paused: false,
+            managers: SpecManagers::default(),
             for_checks: ClusterReleaseSpec {
                 overrides: spec.overrides.clone(),
                 drift: spec.drift,
+                retry_token: spec.retry_token.clone(),
+                revision_history_limit: spec.revision_history_limit,
                 check_images: spec.check_images,
                 prune_limit: spec.prune_limit,
                 take_over: spec.take_over.clone(),
@@ -79,6 +86,14 @@ impl Request {
         }
     }
 
+    /// The same request, knowing who made it.
+    pub fn made_by(self, managers: &SpecManagers) -> Self {
+        Self {
+            managers: managers.of_candidate(&self.render_settings),
+            ..self
+        }
+    }
+
     /// The same request, with what the channel says of it.
     pub fn with_channel(self, channel_input: Option<ChannelInput>) -> Self {
         Self {
@@ -91,6 +106,7 @@ impl Request {
     pub(crate) fn loads_the_same_as(&self, other: &Self) -> bool {
         let with_our_checks = Self {
             for_checks: self.for_checks.clone(),
+            managers: self.managers.clone(),
             ..other.clone()
         };
         *self == with_our_checks
@@ -111,11 +127,12 @@ impl Request {
         self.channel_input(Some(accepted))?.automatic.as_ref()
     }
 
-    /// The spec that `target` is checked by. `force` is for the requested release, not for automatic updates.
+    /// The spec that `target` is checked by. `force` and `rollback` are for the requested release, not for automatic updates.
     pub(crate) fn spec_for(&self, target: &LoadTarget) -> ClusterReleaseSpec {
         let mut desired_update = self.desired_update.clone();
         if let Some(desired) = &mut desired_update {
             desired.force &= target.origin != Origin::Automatic;
+            desired.rollback &= target.origin != Origin::Automatic;
         }
         ClusterReleaseSpec {
             desired_update,
@@ -129,6 +146,13 @@ impl Request {
 
     pub(crate) fn version(&self) -> Option<&str> {
         self.desired_update.as_ref()?.version.as_deref()
+    }
+
+    /// How many earlier completed releases the store keeps.
+    pub(crate) fn history_limit(&self) -> usize {
+        self.for_checks
+            .revision_history_limit
+            .map_or(DEFAULT_HISTORY_LIMIT, |it| it.max(1).into())
     }
 
     pub(crate) fn is_forced(&self) -> bool {

@@ -45,15 +45,6 @@ fn first_not_over(window: &MaintenanceWindow, now: Timestamp) -> Result<Timestam
         .timestamp())
 }
 
-/// Goes by the wall clock, which a timer does not follow through a suspend or a correction.
-pub(crate) async fn sleep_until(opening: Timestamp) {
-    while let Ok(left) =
-        std::time::Duration::try_from(opening.duration_since(relsync_cluster::clock::timestamp()))
-    {
-        tokio::time::sleep(left.min(std::time::Duration::from_mins(1))).await;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -31,6 +31,9 @@ pub struct ApplierRecord {
     /// For how long an operator has worked on the newest rollout, until that completes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress_millis: Option<u64>,
+    /// The last `spec.retryToken` that was acted on, so that a restart runs no Job a second time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_token: Option<String>,
 }
 
 /// An object that cannot be applied or pruned, or is unhealthy.
@@ -56,6 +59,9 @@ pub struct FailedJob {
     pub revision: u64,
     /// The Job controller's explanation.
     pub message: Box<str>,
+    /// Whether a retry has asked for it to be deleted and run again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retried: bool,
 }
 
 /// The last suspension of a rollout, whose deadline starts again when it is resumed.
@@ -212,6 +218,8 @@ pub fn begin_rollout(
         completion_time: None,
         verified: !info.signers.is_empty(),
         accepted_risks: info.accepted_risks.clone(),
+        change: info.change,
+        requested_by: info.requested_by.clone(),
     };
     history.insert(0, entry);
     cap(history);
@@ -269,6 +277,8 @@ mod tests {
             completion_time: None,
             verified: true,
             accepted_risks: None,
+            change: None,
+            requested_by: None,
         };
         let mut history = Vec::new();
         for revision in 1..=70 {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use relsync_api::HistoryEntry;
+use relsync_api::{DesiredUpdate, HistoryEntry};
 use relsync_payload::{Release, parse_version};
 use semver::Version;
 
@@ -104,8 +104,8 @@ impl Baseline {
     }
 
     /// What kind of move it is to go to the payload `image`.
-    pub fn transition_to(&self, image: &str) -> Transition<'_> {
+    pub fn transition_to(&self, image: &str, request: Option<&DesiredUpdate>) -> Transition<'_> {
         let accepted = self.accepted.as_ref().map(|it| (it.version(), &*it.image));
-        Transition::new(accepted, image, &self.history)
+        Transition::new(accepted, image, request, &self.history)
     }
 }

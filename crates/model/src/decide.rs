@@ -154,11 +154,12 @@ fn missing(
     if let Some(failed) = entry
         .failed
         .as_deref()
-        .filter(|failed| failed.manifest == object.hash && has_ttl(object))
+        .filter(|failed| failed.manifest == object.hash && !failed.is_retried && has_ttl(object))
     {
         return Action::None(NoAction::JobFailed(failed.message.clone()));
     }
-    let is_drift = entry.applied_as(object).is_some();
+    let is_retried = entry.failed.as_ref().is_some_and(|it| it.is_retried);
+    let is_drift = entry.applied_as(object).is_some() && !is_retried;
     match intent {
         // A rollout cannot complete without the object, whatever the drift policy says.
         Intent::Apply(_) => Action::Create,
@@ -189,6 +190,13 @@ fn existing(
     }
     if object.directives.delete {
         return Action::Prune;
+    }
+    let is_retried = entry
+        .failed
+        .as_ref()
+        .is_some_and(|it| it.is_retried && it.uid == live.meta.uid);
+    if is_retried && !matches!(intent, Intent::AwaitUpdate(_)) {
+        return Action::Recreate;
     }
     let applied = entry.applied_as(object);
     let is_unchanged = applied.is_some_and(|applied| {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc};
 
-use relsync_api::{Candidate, HistoryEntry, LoadStep, Time, Warning};
+use relsync_api::{Candidate, ChangeKind, HistoryEntry, LoadStep, Time, Warning};
 use relsync_payload::ContentHash;
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +113,12 @@ pub struct AcceptanceInfo {
     /// Set if this is a rollback that could not use the requested render settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub settings_fallback: Option<SettingsFallback>,
+    /// What kind of change it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<ChangeKind>,
+    /// The field manager that asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_by: Option<String>,
     /// Whether it took the place of an update that passed its progress deadline.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_automatic_rollback: bool,
@@ -212,8 +218,8 @@ impl LoaderRecord {
         &self.releases
     }
 
-    /// Keeps the rollouts since the last completed one, that one, and the payload that completed before it.
-    pub fn trim(&mut self, history: &[HistoryEntry]) {
+    /// Keeps the rollouts since the last completed one, and the last `limit` payloads that completed.
+    pub fn trim(&mut self, history: &[HistoryEntry], limit: usize) {
         let (mut partial, mut completed) = (0, Vec::new());
         self.releases.retain(|StoredRelease { info, .. }| {
             if !history
@@ -223,9 +229,8 @@ impl LoaderRecord {
                 partial += 1;
                 return completed.is_empty() && partial <= MAX_PARTIAL;
             }
-            let wanted = completed.len() < 2 && !completed.contains(&info.image);
-            completed.push(info.image.clone());
-            completed.dedup();
+            let wanted = completed.len() < limit && !completed.contains(&info.image);
+            completed.extend(wanted.then(|| info.image.clone()));
             wanted
         });
     }

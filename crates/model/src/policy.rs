@@ -20,6 +20,8 @@ pub struct ApplyPolicy {
     pub take_over: Vec<TakeOver>,
     /// Whether the ClusterRelease is being deleted along with its objects.
     pub teardown: bool,
+    /// A new value asks for whatever has failed to be tried again.
+    pub retry_token: Option<String>,
     overrides: Vec<Override>,
 }
 
@@ -34,6 +36,7 @@ impl ApplyPolicy {
             // A change to `Orphan` in the middle of a teardown must not recreate the deleted objects.
             suspend: spec.suspend || (is_deleted && !teardown),
             take_over: spec.take_over.clone(),
+            retry_token: spec.retry_token.clone(),
             overrides: spec.overrides.clone(),
             teardown,
         }

@@ -5,11 +5,14 @@
 //! `lease_duration` after it saw that renewal arrive.
 
 mod holder;
+mod lock;
 mod other_operators;
 mod term;
 mod timings;
 
-pub(crate) use holder::{Holder, OPERATOR_LABEL, duration_of, holder_of, leases, spec_of};
+pub use holder::OPERATOR_LABEL;
+pub(crate) use holder::{Holder, duration_of, holder_of, leases, spec_of};
+pub(crate) use lock::{Lock, LockError};
 pub use timings::{LeaseTimings, LeaseTimingsError};
 
 use std::{sync::Arc, time::Duration};

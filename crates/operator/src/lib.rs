@@ -15,9 +15,10 @@ mod release;
 mod server;
 mod shards;
 mod snapshot;
+pub mod standalone;
 mod status;
 
-pub use lease::{LeaseTimings, LeaseTimingsError};
+pub use lease::{LeaseTimings, LeaseTimingsError, OPERATOR_LABEL};
 
 use std::{net::SocketAddr, sync::Arc};
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use relsync_api::{CLAIM_ANNOTATION, DeletionPolicy, FINALIZER};
 use relsync_cluster::{ApiResource, Live, ObjectRef};
 use relsync_engine::ReleaseInput;
+use relsync_model::SpecManagers;
 use serde_json::Value;
 
 use crate::frontend::Frontend;
@@ -40,6 +41,7 @@ impl Snapshot {
                 spec: Arc::new(decoded.spec),
                 unreadable: decoded.unreadable,
                 rendering: decoded.rendering,
+                managers: Arc::new(SpecManagers::of(&live.field("metadata")["managedFields"])),
                 is_deleted: meta.deletion_timestamp.is_some(),
                 reported: Arc::new(decoded.status),
             },

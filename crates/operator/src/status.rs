@@ -14,7 +14,8 @@ use relsync_api::{
     Time,
 };
 use relsync_applier::ApplyState;
-use relsync_engine::{Blocked, ChannelState};
+use relsync_cluster::clock;
+use relsync_engine::{Blocked, ChannelState, Phase, ReleaseInput, ReleaseState};
 use relsync_loader::{LoadState, Pending};
 use relsync_model::{UnreadableField, join_limited, truncate};
 use relsync_store::STORE_LABEL;
@@ -58,6 +59,38 @@ pub(crate) fn how_to_start_afresh(namespace: &str, name: &str) -> String {
     format!(
         "This ClusterRelease continues the history of a deleted one, whose objects still exist. To start afresh, delete it, run `{command}` and create it again."
     )
+}
+
+/// The status of the release `name`, whose store is in `namespace`, if `state` answers `asked`.
+pub(crate) fn of_state(
+    state: &ReleaseState,
+    asked: &ReleaseInput,
+    (namespace, name): (&str, &str),
+    generation: i64,
+    previous: &ClusterReleaseStatus,
+) -> Option<ClusterReleaseStatus> {
+    let workers = match &state.phase {
+        _ if !state.input.asks_same_as(asked) => return None,
+        Phase::Pending => return None,
+        Phase::Blocked(blocked) => {
+            return Some(while_blocked(blocked, generation, previous, clock::now()));
+        }
+        Phase::Running(workers) => workers,
+    };
+    let input = StatusInput {
+        generation,
+        spec: &workers.spec,
+        unreadable: &asked.unreadable,
+        resumed: workers
+            .is_resumed
+            .then(|| how_to_start_afresh(namespace, name)),
+        tearing_down: workers.apply.policy.teardown,
+        observed_status: &asked.reported,
+        load: &workers.load,
+        apply: &workers.apply,
+        channel: workers.channel.as_deref(),
+    };
+    Some(derive(&input, previous, clock::now()))
 }
 
 /// The status that `input` calls for. `previous` supplies transition times and its progress.

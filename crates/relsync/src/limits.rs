@@ -14,14 +14,21 @@ impl LimitArgs {
         self.changed(relsync_source::Limits::set)
     }
 
+    /// The loader's options with these caps.
+    pub fn loader_options(&self) -> relsync_loader::Options {
+        relsync_loader::Options {
+            source_limits: self.source(),
+            payload_limits: self.payload(),
+            capacity: relsync_loader::Capacity::with_processes(
+                self.changed(relsync_loader::SandboxLimits::set),
+            ),
+            ..Default::default()
+        }
+    }
+
     /// The caps on parsing.
     pub fn payload(&self) -> relsync_payload::Limits {
         self.changed(relsync_payload::Limits::set)
-    }
-
-    /// The loader's sandbox processes and memory budget.
-    pub fn capacity(&self) -> relsync_loader::Capacity {
-        relsync_loader::Capacity::with_processes(self.changed(relsync_loader::SandboxLimits::set))
     }
 
     fn changed<T: Default>(&self, set: fn(&mut T, &str, u64) -> bool) -> T {

@@ -4,10 +4,14 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     io::{self, Write},
+    path::Path,
 };
 
+use anyhow::Context;
 use serde::Serialize;
+use tempfile::NamedTempFile;
 
 /// A machine-readable output format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -28,6 +32,21 @@ pub fn document(value: &impl Serialize, format: Format) -> anyhow::Result<()> {
         Format::Yaml => serde_saphyr::to_string(value)?,
     };
     Ok(line(text.strip_suffix('\n').unwrap_or(&text))?)
+}
+
+/// Writes a file that only its owner can read. An existing one is replaced whole or not at all.
+pub fn private_file(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let replace = || -> anyhow::Result<()> {
+        let mut file = NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+        write(file.as_file_mut())?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes a line to stderr, with control characters made visible.

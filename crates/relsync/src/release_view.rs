@@ -213,9 +213,7 @@ impl<'a> ReleaseView<'a> {
             command,
         };
         let update = |purpose| advice(purpose, format!("relsync update {name} --to-image REF"));
-        let resume = format!(
-            r#"kubectl patch clusterrelease {name} --type merge -p '{{"spec":{{"suspend":false}}}}'"#
-        );
+        let resume = format!("relsync resume {name}");
         let mut all = Vec::new();
         match self.phase() {
             Phase::Deleting => {}

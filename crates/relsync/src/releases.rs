@@ -1,6 +1,6 @@
 //! Reading, following and changing ClusterReleases on behalf of a user.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{anyhow, bail};
 use relsync_api::{ClusterRelease, DesiredUpdate, conditions::RELEASE_ACCEPTED};
@@ -8,10 +8,13 @@ use relsync_cluster::{
     ApiError, ApiResource, Cluster, Detail, Live, ObjectRef, Patch, Query, WatchEvent,
 };
 use relsync_model::{decode_spec, decode_status, join_limited};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::connect::{ClusterArgs, explain};
+
+/// How long a command waits for the operator to confirm a change that must hold before the user goes on.
+const OBSERVE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The ClusterReleases of one cluster.
 pub struct Releases(Cluster);
@@ -32,6 +35,12 @@ pub struct WatchState {
     outage: Option<ApiError>,
 }
 
+impl From<Cluster> for Releases {
+    fn from(cluster: Cluster) -> Self {
+        Self(cluster)
+    }
+}
+
 impl Releases {
     pub async fn connect(args: &ClusterArgs) -> anyhow::Result<Self> {
         Ok(Self(args.connect().await?))
@@ -46,6 +55,26 @@ impl Releases {
         let listed = self.0.list(&all(), |live| objects.push(live)).await;
         listed.map_err(explain)?;
         objects.iter().map(decode_and_warn).collect()
+    }
+
+    /// Every ClusterRelease as it is stored; none if the CRD is missing.
+    pub async fn objects(&self) -> anyhow::Result<Vec<Live>> {
+        let mut objects = Vec::new();
+        match self.0.list(&all(), |live| objects.push(live)).await {
+            Err(error) if error.code() != Some(404) => Err(explain(error)),
+            _ => Ok(objects),
+        }
+    }
+
+    /// Fails if the CRD is missing.
+    pub async fn ensure_served(&self) -> anyhow::Result<()> {
+        self.0.page(&all(), "").await.map(drop).map_err(explain)
+    }
+
+    /// The ClusterRelease, if it and its CRD exist.
+    pub async fn find(&self, name: &str) -> anyhow::Result<Option<ClusterRelease>> {
+        let live = self.0.get(&address(name)).await.map_err(explain)?;
+        live.as_ref().map(decode_and_warn).transpose()
     }
 
     /// The release, for a command that acts on its spec.
@@ -81,14 +110,34 @@ impl Releases {
         }
     }
 
+    /// Merges `fields` into the spec, whatever else has changed.
+    pub async fn merge(&self, name: &str, fields: Value) -> anyhow::Result<ClusterRelease> {
+        let patch = json!({"spec": fields});
+        decode(
+            &self
+                .0
+                .patch(&address(name), Patch::Merge(&patch))
+                .await
+                .map_err(explain)?,
+        )
+    }
+
+    /// Waits a moment for status to answer `written`, and says whether it has.
+    pub async fn until_observed(&self, written: &ClusterRelease) -> bool {
+        let mut states = self.follow(Some(name(written)));
+        let observed = |live: &Live| {
+            live.field("status")["observedGeneration"].as_i64() >= written.metadata.generation
+        };
+        let wait = states.wait_for(|state| state.objects.values().any(observed));
+        matches!(tokio::time::timeout(OBSERVE_TIMEOUT, wait).await, Ok(Ok(_)))
+    }
+
     /// Replaces all of `spec.desiredUpdate`, unless the spec has changed since `seen` was read.
     pub async fn request(
         &self,
         seen: &ClusterRelease,
         update: Option<&DesiredUpdate>,
     ) -> anyhow::Result<ClusterRelease> {
-        let (name, generation) = (name(seen), seen.metadata.generation);
-        let path = "/spec/desiredUpdate";
         let mut update = update.cloned();
         if let Some((new, old)) = update.as_mut().zip(seen.spec.desired_update.as_ref())
             && is_repeated(old, new)
@@ -101,11 +150,27 @@ impl Releases {
             let is_rejected = accepted.is_some_and(|it| it.status == false.into());
             new.attempt = old.attempt.wrapping_add(is_rejected.into());
         }
+        self.set(seen, "desiredUpdate", update.map(|it| json!(it)))
+            .await
+    }
+
+    /// Replaces or removes one field of the spec, unless the spec has changed since `seen` was read.
+    pub async fn set(
+        &self,
+        seen: &ClusterRelease,
+        field: &str,
+        value: Option<Value>,
+    ) -> anyhow::Result<ClusterRelease> {
+        let (name, generation, path) = (
+            name(seen),
+            seen.metadata.generation,
+            format!("/spec/{field}"),
+        );
         let mut patch = vec![
             json!({"op": "test", "path": "/metadata/generation", "value": generation}),
-            json!({"op": "add", "path": path, "value": update}),
+            json!({"op": "add", "path": path, "value": value}),
         ];
-        if update.is_none() {
+        if value.is_none() {
             // After the add, since removing a field that is absent is an error.
             patch.push(json!({"op": "remove", "path": path}));
         }
@@ -154,6 +219,18 @@ impl Releases {
 }
 
 impl WatchState {
+    /// As if a watch had seen `release`.
+    pub fn of(release: &ClusterRelease) -> Self {
+        let live = Live::try_from(&json!(release)).ok();
+        Self {
+            objects: live
+                .into_iter()
+                .map(|it| (name(release).to_owned(), it))
+                .collect(),
+            outage: None,
+        }
+    }
+
     /// The releases, or why they cannot be read at the moment.
     pub fn releases(&self) -> anyhow::Result<Result<Vec<ClusterRelease>, String>> {
         match &self.outage {

@@ -8,6 +8,12 @@ pub(crate) const PART_LABEL: &str = "relsync.dev/store-part";
 /// The format that every version of relsync reads.
 pub(crate) const FIRST_FORMAT: u32 = 1;
 
+/// The name of the Lease that `relsync apply` holds while it runs `release`. It stays afterwards, and
+/// shows that the release exists although it has no ClusterRelease.
+pub fn apply_lease(release: &str) -> String {
+    format!("relsync-apply.{release}")
+}
+
 /// The content of a record, which has a format number of its own.
 ///
 /// relsync can update and roll back itself, so a record keeps the lowest number under which an

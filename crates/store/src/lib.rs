@@ -21,7 +21,7 @@ mod watch;
 
 pub use decider::{Decider, Observed};
 pub use error::{StoreError, corrupt_as_missing};
-pub use format::{STORE_LABEL, Versioned};
+pub use format::{STORE_LABEL, Versioned, apply_lease};
 pub use payload::{PackedPayload, PayloadInput};
 pub use record::Record;
 pub use releases::{AcceptedRelease, NewRelease};

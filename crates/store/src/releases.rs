@@ -94,6 +94,8 @@ pub struct NewRelease {
     pub payload: Option<PayloadInput>,
     /// Why it is accepted.
     pub info: AcceptanceInfo,
+    /// How many earlier completed releases stay stored.
+    pub history_limit: usize,
 }
 
 impl Store {
@@ -186,7 +188,7 @@ impl Record<LoaderRecord> {
         new: NewRelease,
         history: &[HistoryEntry],
     ) -> Result<(LoaderRecord, Arc<AcceptedRelease>), StoreError> {
-        let release = new.release.clone();
+        let (release, history_limit) = (new.release.clone(), new.history_limit);
         let written = self.store.write_release(new).await;
         if written.as_ref().is_err_and(StoreError::is_denied) {
             // The chunks that were created would use up the quota that a smaller release needs.
@@ -197,7 +199,7 @@ impl Record<LoaderRecord> {
         record
             .releases
             .retain(|earlier| earlier.info.revision < revision);
-        record.trim(history);
+        record.trim(history, history_limit);
         let earlier = record.releases.clone();
         record.releases.insert(0, acceptance.clone());
         self.write(record.clone()).await?;

@@ -5,6 +5,7 @@ use relsync_lab::prelude::*;
 use relsync_lab::{Client, Node, Release, http};
 
 use crate::cli::install::kustomize_overlay;
+use crate::day_two::support_bundle::contents;
 
 mod root_causes;
 
@@ -103,7 +104,9 @@ fn each_pod_keeps_its_own_config_through_an_update_a_crash_loop_and_a_rollback()
         site.release.wait_completed("1.1.0");
         config_of(&old).wait_gone();
 
-        let crashing = site.server("web", "1.2.0").replace("httpd", "'false'");
+        let crashing = site
+            .server("web", "1.2.0")
+            .replace("httpd", "echo, last, words");
         request("1.2.0", crashing + "  progressDeadlineSeconds: 5\n");
         site.release.wait_message("Failing", "True", "web");
         assert!(
@@ -113,6 +116,21 @@ fn each_pod_keeps_its_own_config_through_an_update_a_crash_loop_and_a_rollback()
                 .contains("1.1.0")
         );
         assert_eq!(served_config(&new), "1.1.0");
+
+        let archive = scratch_dir("bundle").join("bundle.tar.gz");
+        eventually("a support bundle has the logs and the metrics", || {
+            node.plane
+                .relsync(&["support-bundle", "platform", "--out"])
+                .arg(&archive)
+                .ok();
+            let text = contents(&archive);
+            let wanted = [".log\nlast words", "relsync_build_info", "operator.log\n"];
+            if wanted.iter().all(|part| text.contains(part)) {
+                Ok(())
+            } else {
+                Err(text.rsplit("== ").next().unwrap().to_owned())
+            }
+        });
 
         node.plane.relsync(&["rollback", "platform", "--wait"]).ok();
         site.release.wait_completed("1.1.0");

@@ -4,7 +4,7 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Duration, is_default, time};
+use crate::{Duration, Time, is_default, time};
 
 /// The order and deadlines of a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,9 +117,21 @@ pub struct Override {
     /// Count it as healthy once it is applied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignore_health: bool,
+    /// When it expires. It then has no effect, and may be removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+    /// Why it is there, for whoever finds it in status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub reason: Option<String>,
 }
 
 impl Override {
+    /// Whether it has yet to expire.
+    pub fn is_in_force(&self, now: Time) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+
     /// Those of `overrides` that are for the object `[group, kind, namespace, name]`. All of them apply.
     pub fn of<'a>(overrides: &'a [Self], object: [&'a str; 4]) -> impl Iterator<Item = &'a Self> {
         (overrides.iter())
@@ -141,6 +153,12 @@ impl std::fmt::Display for Override {
             f,
             "{} {}{slash}{} {effects}",
             self.kind, self.namespace, self.name
-        )
+        )?;
+        self.until
+            .iter()
+            .try_for_each(|until| write!(f, " until {until}"))?;
+        self.reason
+            .iter()
+            .try_for_each(|reason| write!(f, " ({reason})"))
     }
 }

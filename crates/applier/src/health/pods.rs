@@ -46,7 +46,7 @@ fn selector(owner: &Value) -> Option<String> {
 }
 
 /// The Pods of `owner`, newest first; `owner` itself if it is a Pod.
-pub(super) async fn list(cluster: &Cluster, owner: &Live) -> Result<Vec<Value>, ApiError> {
+pub async fn list(cluster: &Cluster, owner: &Live) -> Result<Vec<Value>, ApiError> {
     let value = owner.value();
     if value["kind"] == "Pod" && value["apiVersion"] == "v1" {
         return Ok(vec![value]);

@@ -5,6 +5,7 @@ use relsync_model::{Action, Applied, CachedMeta, Intent, NoAction};
 use relsync_payload::Object;
 use relsync_store::Observed;
 
+use super::drift::{DELETED, drift, edited};
 use super::{
     InPlace, ObjectReconciler, Observation, ReconcileError, ReconcileOutcome, ReleaseObject,
     being_deleted,
@@ -28,7 +29,12 @@ impl ObjectReconciler<'_> {
         // If a list fails, the object is read instead.
         let has_new_crd =
             self.request.entry.applied.is_none() && manifest.release.brings_crd_of(manifest.index);
-        let is_listed = has_new_crd || watched.informer.listed().await.is_ok();
+        let is_listed = has_new_crd
+            || watched
+                .informer
+                .listed_in(&watched.address.namespace)
+                .await
+                .is_ok();
         if is_listed
             && let CacheLookup::Present(cached) = watched
                 .informer
@@ -94,8 +100,7 @@ impl ObjectReconciler<'_> {
                 return Ok(InPlace::new(applied, Health::Healthy).into());
             }
             (Action::None(NoAction::JobFailed(why)), _) => {
-                let message =
-                    format!("failed: {why}; to run it again, suspend and resume the release");
+                let message = format!("failed: {why}; to run it again, use `relsync retry`");
                 return Ok(InPlace::new(applied, Health::Failed(message.into())).into());
             }
             (Action::ReportDrift, _) => return self.report_drift(object, write, live).await,
@@ -268,23 +273,5 @@ fn conflict(owner: &str) -> ReconcileError {
             "belongs to the release {owner}; drop it from one of the two, or set spec.takeOver"
         ),
         transient: false,
-    }
-}
-
-const DELETED: &str = "was deleted";
-
-fn edited(live: &Live) -> String {
-    live.meta
-        .last_editor()
-        .map_or("was edited".to_owned(), |manager| {
-            format!("was edited by {manager}")
-        })
-}
-
-/// What had happened to an object, if applying its manifest made a difference.
-fn drift(before: Option<&Live>, after: &Live) -> Option<String> {
-    match before {
-        None => Some(DELETED.to_owned()),
-        Some(before) => (!before.has_same_content(after)).then(|| edited(before)),
     }
 }

@@ -137,6 +137,7 @@ impl Rollout {
                     uid,
                     revision,
                     message,
+                    is_retried: false,
                 }));
             }
             _ => return,

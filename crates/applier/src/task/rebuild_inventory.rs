@@ -1,6 +1,9 @@
 //! Rebuilds a lost inventory from the cluster, so that what a release dropped is still pruned.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use relsync_cluster::{ApiError, Cluster, Detail, Meta, Query};
 use relsync_model::InventoryEntry;
@@ -25,9 +28,13 @@ pub(super) async fn inventory(
         .map(|object| ((&object.id.group, &object.id.kind), object))
         .collect();
 
+    let namespaces = objects()
+        .map(|it| &*it.id.namespace)
+        .filter(|it| !it.is_empty())
+        .collect();
     let (mut entries, tries) = (Vec::new(), if is_teardown { u32::MAX } else { TRIES });
     for ((group, kind), example) in kinds {
-        for found in applied(target, name, example, tries).await {
+        for found in applied(target, name, example, &namespaces, tries).await {
             let id = |namespace| ObjectId::new(group, kind, namespace, &found.name);
             // A manifest of a kind that was unknown at the time may name no namespace.
             entries.push(
@@ -45,7 +52,13 @@ pub(super) async fn inventory(
 }
 
 /// The release's objects of the same kind as `example`.
-async fn applied(target: &Cluster, name: &str, example: &Object, tries: u32) -> Vec<Meta> {
+async fn applied(
+    target: &Cluster,
+    name: &str,
+    example: &Object,
+    namespaces: &BTreeSet<&str>,
+    tries: u32,
+) -> Vec<Meta> {
     let list = async || {
         let (id, mut found) = (&example.id, Vec::new());
         let resource = target
@@ -55,7 +68,7 @@ async fn applied(target: &Cluster, name: &str, example: &Object, tries: u32) -> 
             Query::all(resource, Detail::Metadata).labelled(&format!("{RELEASE_LABEL}={name}"));
         target
             .as_operator()
-            .list(&query, |live| found.push(live.meta))
+            .list_or_in(&query, namespaces, |live| found.push(live.meta))
             .await?;
         found.retain(Meta::is_applied_by_relsync);
         Ok(found)

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     ApiError, ApiResource, CachedMeta, Cluster, Live, ObjectRef, Query, WatchEvent, version_number,
@@ -23,7 +23,7 @@ pub struct Informer(Arc<Running>);
 struct Running {
     cache: Arc<Mutex<Cache>>,
     listed: watch::Receiver<Option<Result<(), ApiError>>>,
-    _task: AbortOnDropHandle<std::convert::Infallible>,
+    _task: AbortOnDropHandle<()>,
 }
 
 /// Where an informer sends its notifications.
@@ -60,6 +60,28 @@ struct Cache {
     version: Option<u64>,
     /// Counts lists, to tell what the latest one did not mention.
     lists: u32,
+    /// Set if the credentials may not list in all namespaces. It then takes the place of `entries`.
+    by_namespace: Option<ByNamespace>,
+}
+
+/// One informer for each namespace that was asked about.
+struct ByNamespace {
+    cluster: Cluster,
+    query: Query,
+    informers: HashMap<Arc<str>, Informer>,
+}
+
+impl ByNamespace {
+    fn get(&mut self, namespace: &Arc<str>) -> Informer {
+        let start = || {
+            self.cluster
+                .informer(self.query.clone().in_namespace(namespace))
+        };
+        self.informers
+            .entry(namespace.clone())
+            .or_insert_with(start)
+            .clone()
+    }
 }
 
 #[derive(Default)]
@@ -125,6 +147,23 @@ impl Cache {
         }
     }
 
+    fn split_by_namespace(&mut self, cluster: &Cluster, query: &Query) {
+        let by_namespace = self.by_namespace.insert(ByNamespace {
+            cluster: cluster.clone(),
+            query: query.clone(),
+            informers: HashMap::new(),
+        });
+        for ((namespace, name), entry) in self.entries.drain() {
+            for (subscriber, token) in entry.subscribers {
+                by_namespace.get(&namespace).subscribe(
+                    &query.resource().at(&namespace, &name),
+                    &subscriber,
+                    token,
+                );
+            }
+        }
+    }
+
     fn end_list(&mut self, version: u64) {
         let (first, rewound) = (
             self.version.is_none(),
@@ -156,18 +195,28 @@ impl Cluster {
         let (report, listed) = watch::channel(None);
         let (cluster, followed, filled) = (self.as_operator(), query.clone(), cache.clone());
         let task = tokio::spawn(async move {
+            let is_split = CancellationToken::new();
             let handle = |event: WatchEvent| {
                 let outcome = match &event {
                     WatchEvent::ListEnded(_) => Some(Ok(())),
                     WatchEvent::Failed(error) => Some(Err(error.clone())),
                     _ => None,
                 };
-                filled.lock().handle(event, followed.resource());
+                let mut cache = filled.lock();
+                let is_denied =
+                    matches!(&event, WatchEvent::Failed(error) if error.code() == Some(403));
+                if is_denied && cache.version.is_none() && followed.spans_namespaces() {
+                    cache.split_by_namespace(&cluster, &followed);
+                    is_split.cancel();
+                }
+                cache.handle(event, followed.resource());
                 if outcome.is_some() {
                     report.send_replace(outcome);
                 }
             };
-            cluster.follow(&followed, handle).await
+            is_split
+                .run_until_cancelled(cluster.follow(&followed, handle))
+                .await;
         });
         let running = Arc::new(Running {
             cache,
@@ -198,9 +247,30 @@ impl Informer {
         outcome.unwrap_or_else(|| Err(ApiError::Unreachable("the watch has ended".into())))
     }
 
+    /// As [`Self::listed`], for one namespace, which may be all that the credentials cover.
+    pub async fn listed_in(&self, namespace: &Arc<str>) -> Result<(), ApiError> {
+        let outcome = self.listed().await;
+        let narrower = self
+            .0
+            .cache
+            .lock()
+            .by_namespace
+            .as_mut()
+            .map(|it| it.get(namespace));
+        match narrower {
+            Some(informer) => informer.listed().await,
+            None => outcome,
+        }
+    }
+
     /// Sends `subscriber` a [`Notification`] with `token` whenever the object at `address` may have changed.
     pub fn subscribe(&self, address: &ObjectRef, subscriber: &Subscriber, token: usize) {
         let mut cache = self.0.cache.lock();
+        if let Some(by_namespace) = &mut cache.by_namespace {
+            return by_namespace
+                .get(&address.namespace)
+                .subscribe(address, subscriber, token);
+        }
         let subscribers = &mut cache.entries.entry(key(address)).or_default().subscribers;
         subscribers.retain(|(other, known)| {
             !(other.is_closed() || other.same_channel(subscriber) && *known == token)
@@ -211,7 +281,12 @@ impl Informer {
 
     /// The cached state of the object at `address`, provided that the watch has reached `at_least`.
     pub fn lookup(&self, address: &ObjectRef, at_least: Option<&str>) -> CacheLookup {
-        let cache = self.0.cache.lock();
+        let mut cache = self.0.cache.lock();
+        if let Some(by_namespace) = &mut cache.by_namespace {
+            return by_namespace
+                .get(&address.namespace)
+                .lookup(address, at_least);
+        }
         if cache
             .version
             .is_none_or(|version| at_least.is_some_and(|wanted| version < version_number(wanted)))

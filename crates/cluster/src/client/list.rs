@@ -1,6 +1,6 @@
 //! Listing in pages, and following a collection through lists and watches.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use http::Method;
@@ -136,6 +136,10 @@ impl Query {
         }
     }
 
+    pub(crate) fn spans_namespaces(&self) -> bool {
+        self.resource.is_namespaced() && self.namespace.is_empty()
+    }
+
     pub(crate) fn resource(&self) -> &ApiResource {
         &self.resource
     }
@@ -211,6 +215,25 @@ impl Cluster {
                 Some(next) => token = next,
                 None => return Ok(page.resource_version),
             }
+        }
+    }
+
+    /// Lists in all namespaces or, if the credentials do not allow that, in each of `namespaces`.
+    pub async fn list_or_in(
+        &self,
+        query: &Query,
+        namespaces: &BTreeSet<&str>,
+        mut each: impl FnMut(Live),
+    ) -> Result<(), ApiError> {
+        match self.list(query, &mut each).await {
+            Err(error) if error.code() == Some(403) && query.spans_namespaces() => {
+                for namespace in namespaces {
+                    self.list(&query.clone().in_namespace(namespace), &mut each)
+                        .await?;
+                }
+                Ok(())
+            }
+            result => result.map(drop),
         }
     }
 

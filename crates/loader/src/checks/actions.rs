@@ -1,11 +1,12 @@
 //! What the applier would do with each object of a candidate, as far as the informers' caches tell.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
 
+use futures::future::try_join_all;
 use relsync_cluster::{ApiError, ApiResource, CacheLookup, Cluster, Informer, ObjectRef, Query};
 use relsync_model::{Action, NoAction};
 use relsync_payload::{Object, ObjectId};
@@ -52,7 +53,7 @@ impl<'a> Actions<'a> {
         }
         let kinds: Vec<_> = by_kind.into_values().collect();
         let informers = each(&kinds, CONCURRENCY, |objects| {
-            informer_of(cluster, objects[0])
+            informer_of(cluster, delta, objects)
         })
         .await;
 
@@ -142,11 +143,13 @@ impl<'a> Actions<'a> {
     }
 }
 
-/// The shared informer of the managed objects of `example`'s kind; none if there can be none.
+/// The shared informer of the managed objects of the one kind of `objects`; none if there can be none.
 async fn informer_of(
     cluster: &Cluster,
-    example: &Object,
+    delta: &Delta<'_>,
+    objects: &[&Object],
 ) -> Result<Option<(ApiResource, Informer)>, ApiError> {
+    let example = objects[0];
     let ObjectId { group, kind, .. } = &example.id;
     let list = async {
         let resource = match cluster.resolve(group, &example.version, kind).await {
@@ -158,8 +161,13 @@ async fn informer_of(
             return Ok(None);
         };
         let informer = cluster.informer(Query::managed(resource.clone()));
-        match informer.listed().await {
-            Ok(()) => Ok(Some((resource, informer))),
+        let namespaces: BTreeSet<_> = objects
+            .iter()
+            .map(|it| delta.address(&it.id, &resource).namespace)
+            .collect();
+        let listed = try_join_all(namespaces.iter().map(|it| informer.listed_in(it))).await;
+        match listed {
+            Ok(_) => Ok(Some((resource, informer))),
             Err(error) if matches!(error.code(), Some(404 | 405)) => Ok(None),
             Err(error) => Err(error),
         }

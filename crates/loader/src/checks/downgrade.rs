@@ -34,9 +34,13 @@ mod tests {
         std::sync::Arc::make_mut(&mut baseline.accepted.as_mut().unwrap().release)
             .info
             .version = version(accepted);
-        check(baseline.transition_to("r@new"), &baseline, &version(to))
-            .result
-            .refuses()
+        check(
+            baseline.transition_to("r@new", None),
+            &baseline,
+            &version(to),
+        )
+        .result
+        .refuses()
     }
 
     #[test]

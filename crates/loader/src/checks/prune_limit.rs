@@ -98,7 +98,7 @@ mod tests {
         let policy = Default::default();
         let delta = Delta::new(&baseline, &candidate, &policy);
         check(
-            baseline.transition_to("r@new"),
+            baseline.transition_to("r@new", None),
             &baseline,
             &delta,
             PruneLimit::default(),

@@ -1,7 +1,7 @@
 //! What an attempt comes to: an acceptance, a wait or a rejection.
 
 use jiff::Timestamp;
-use relsync_api::{Candidate, Check, CheckResult, HistoryEntry, LoadStep};
+use relsync_api::{Candidate, ChangeKind, Check, CheckResult, HistoryEntry, LoadStep};
 use relsync_model::{AcceptanceInfo, CheckName, Pin, Transition, WindowWait, truncate};
 use relsync_store::NewRelease;
 
@@ -28,7 +28,13 @@ pub(crate) fn conclude(
     if is_install && request.channel_input(None).is_some_and(|it| it.is_awaited) {
         return state.await_channel(id, LoadStep::PreconditionChecks, result.candidate, now);
     }
-    if let Some(from) = update_from(state, &result, history) {
+
+    let transition = result
+        .loaded
+        .as_ref()
+        .map(|it| transition(state, request, target, it, history));
+    // Otherwise only an update waits for the channel or a window.
+    if let Some(from) = transition.and_then(|it| it.update_from().ok()) {
         if request.awaits_channel(Some(from)) {
             return state.await_channel(id, LoadStep::PreconditionChecks, result.candidate, now);
         }
@@ -66,8 +72,8 @@ pub(crate) fn conclude(
                 // A tag turned out to name the accepted release, so only the pin is new.
                 return next.commit(Wake::Now);
             }
-            let info = acceptance_info(state, request, target, &loaded, &result.candidate);
-            return accept(next, loaded, info, None);
+            let info = acceptance_info(state, request, target, &loaded, &result.candidate, history);
+            return accept(next, request, loaded, info, None);
         }
         (Some(failure), _) => failure,
         (None, None) => (
@@ -85,6 +91,7 @@ pub(crate) fn conclude(
 /// The commit that accepts `loaded` on top of `state`.
 pub(super) fn accept(
     mut state: LoaderState,
+    request: &Request,
     loaded: Loaded,
     info: AcceptanceInfo,
     event: Option<LoadEvent>,
@@ -97,6 +104,7 @@ pub(super) fn accept(
             release: loaded.release,
             payload: loaded.payload,
             info,
+            history_limit: request.history_limit(),
         }),
         events: event.into_iter().chain(of_settings).collect(),
         wake: Wake::Now,
@@ -115,20 +123,20 @@ fn new_pin(request: &Request, target: &LoadTarget, result: &LoadResult) -> Optio
     })
 }
 
-/// The accepted version, if the candidate has loaded and is an update. Nothing else waits for the
-/// channel or a window.
-fn update_from<'a>(
+fn transition<'a>(
     state: &'a LoaderState,
-    result: &LoadResult,
+    request: &Request,
+    target: &LoadTarget,
+    loaded: &Loaded,
     history: &[HistoryEntry],
-) -> Option<&'a semver::Version> {
-    let (accepted, image) = (state.accepted()?, result.loaded.as_ref()?.image.to_string());
-    let transition = Transition::new(
-        Some((&accepted.version, &accepted.info.image)),
-        &image,
+) -> Transition<'a> {
+    let accepted = state.accepted().map(|it| (&it.version, &*it.info.image));
+    Transition::new(
+        accepted,
+        &loaded.image.to_string(),
+        request.spec_for(target).desired_update.as_ref(),
         history,
-    );
-    transition.update_from().ok()
+    )
 }
 
 /// When the window opens that the update must wait for. A waived or invalid window becomes a check.
@@ -169,6 +177,7 @@ fn acceptance_info(
     target: &LoadTarget,
     loaded: &Loaded,
     candidate: &Candidate,
+    history: &[HistoryEntry],
 ) -> AcceptanceInfo {
     let lost = state
         .lost
@@ -185,7 +194,27 @@ fn acceptance_info(
         Origin::Automatic => Some("Automatic update.".to_owned()),
         Origin::Requested | Origin::Recovery => request.is_forced().then(|| "Forced.".to_owned()),
     };
+    let by_update = request.managers.of_update();
+    let (change, requested_by) = match (
+        target.origin,
+        transition(state, request, target, loaded, history),
+    ) {
+        (Origin::Recovery, _) => (None, None),
+        (Origin::Automatic, _) => (Some(ChangeKind::AutomaticUpdate), None),
+        (_, Transition::Install) if state.lost.is_none() => (Some(ChangeKind::Install), by_update),
+        (_, Transition::Install | Transition::Update(_)) => (Some(ChangeKind::Update), by_update),
+        (_, Transition::Rollback(_)) => (Some(ChangeKind::Rollback), by_update),
+        (_, Transition::Reconfigure) => {
+            let before = state.accepted().map(|it| &it.info.render_settings);
+            (
+                Some(ChangeKind::Settings),
+                before.and_then(|it| request.managers.of_settings(it, &target.render_settings)),
+            )
+        }
+    };
     AcceptanceInfo {
+        change,
+        requested_by,
         revision: lost.map_or(state.next_revision(), |lost| lost.revision),
         image: loaded.image.to_string(),
         signers: loaded.signers.clone(),

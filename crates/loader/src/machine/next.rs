@@ -238,7 +238,7 @@ fn rolled_back(
     let RolledBack { version, cause, .. } = record;
     let cause = cause.map_or(String::new(), |cause| format!(", waiting for {cause}"));
     let message = format!(
-        "the rollout of {version} passed its progress deadline and was rolled back{cause}; to try it again, clear or change spec.desiredUpdate"
+        "the rollout of {version} passed its progress deadline and was rolled back{cause}; to try it again, run `relsync retry` or change spec.desiredUpdate"
     );
     let error = LoadErrorKind::Checks.because(format!("{}: {message}", CheckName::RolledBack));
     let candidate = Candidate {

@@ -1,6 +1,6 @@
 //! Automatic rollbacks. They skip the checks, because the earlier release has run here.
 
-use relsync_api::{HistoryEntry, payload_digest};
+use relsync_api::{ChangeKind, HistoryEntry, payload_digest};
 use relsync_model::{AcceptanceInfo, RenderSettings, RolledBack, StoredRelease};
 
 use super::{
@@ -74,6 +74,8 @@ pub(crate) fn roll_back(
     let how = format!("Rolled back automatically, since {why}.");
     let info = AcceptanceInfo {
         revision: state.next_revision(),
+        change: Some(ChangeKind::AutomaticRollback),
+        requested_by: None,
         accepted_risks: history_note(Some(how), &loaded, &[]),
         render_settings: loaded.render_settings.clone(),
         settings_fallback: match loaded.rollback_settings {
@@ -83,5 +85,11 @@ pub(crate) fn roll_back(
         is_automatic_rollback: true,
         ..earlier.info.clone()
     };
-    accept(next, loaded, info, Some(LoadEvent::RolledBack(why)))
+    accept(
+        next,
+        request,
+        loaded,
+        info,
+        Some(LoadEvent::RolledBack(why)),
+    )
 }

@@ -19,7 +19,7 @@ const NOISE: [&str; 2] = [
 const SECRET_PARTS: [&str; 3] = ["/data", "/stringData", "/metadata/annotations"];
 
 /// The states without what no manifest sets, and with a Secret's values hidden.
-pub(super) fn comparable(id: &ObjectId, mut states: [Value; 2]) -> [Value; 2] {
+pub fn comparable(id: &ObjectId, mut states: [Value; 2]) -> [Value; 2] {
     for state in &mut states {
         remove(state, "", &["status"]);
         remove(state, "/metadata", &BOOKKEEPING);

@@ -212,6 +212,7 @@ fn a_failed_job_that_is_gone_runs_again_only_if_no_ttl_removed_it() {
     let decided = |spec: Value| {
         let job = object("batch/v1", "Job", spec);
         let failed = FailedJob {
+            is_retried: false,
             manifest: job.hash,
             uid: "uid".into(),
             revision: 1,

@@ -61,7 +61,7 @@ impl AcceptancePolicy for OpenShiftPolicy {
 
     /// Real payloads count on namespaces and kinds that their operators make, so a dry run would fail.
     fn runs_check(&self, check: &CheckName) -> bool {
-        check.to_string() == CheckName::Upgradeable.to_string()
+        *check == CheckName::Upgradeable
     }
 
     fn added_checks(&self, update: &Update<'_>) -> Vec<(&'static str, Result<String, String>)> {

@@ -61,6 +61,8 @@ pub(super) fn write(
 fn write_entry(entry: &HistoryEntry) -> Value {
     let mut written = json!(HistoryEntry {
         revision: 0,
+        change: None,
+        requested_by: None,
         ..entry.clone()
     });
     // Required even while it is null.

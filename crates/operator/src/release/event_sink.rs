@@ -122,7 +122,7 @@ impl EventSink {
                 self.note(
                     Severity::Detail,
                     "Repaired",
-                    &format!("{object} {cause}, and is put back"),
+                    &format!("{object} {cause}, and is restored"),
                 );
             }
             ApplyEvent::Pruned(object) => {

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use relsync_api::{ClusterReleaseStatus, FINALIZER};
-use relsync_cluster::{ApiError, Patch, clock, version_number};
+use relsync_cluster::{ApiError, Patch, version_number};
 use relsync_engine::{Phase, ReleaseState, WorkerStates};
 use relsync_loader::Pending;
 use serde_json::{Value, json};
@@ -88,33 +88,20 @@ impl Writer {
 
     /// Derives status anew if `state` answers the spec in `snapshot`, and says whether it does.
     fn derive(&mut self, snapshot: &Snapshot, state: &ReleaseState) -> bool {
-        let (generation, now) = (snapshot.generation, clock::now());
-        let (mut derived, workers) = match &state.phase {
-            _ if !state.input.asks_same_as(&snapshot.input) => return false,
-            Phase::Pending => return false,
-            Phase::Blocked(blocked) => (
-                status::while_blocked(blocked, generation, &self.derived, now),
-                None,
-            ),
-            Phase::Running(workers) => {
-                let input = status::StatusInput {
-                    generation,
-                    spec: &workers.spec,
-                    unreadable: &snapshot.input.unreadable,
-                    resumed: workers.is_resumed.then(|| {
-                        status::how_to_start_afresh(
-                            &self.leader.options.engine.namespace,
-                            &snapshot.name,
-                        )
-                    }),
-                    tearing_down: workers.apply.policy.teardown,
-                    observed_status: &snapshot.input.reported,
-                    load: &workers.load,
-                    apply: &workers.apply,
-                    channel: workers.channel.as_deref(),
-                };
-                (status::derive(&input, &self.derived, now), Some(&**workers))
-            }
+        let release = (&*self.leader.options.engine.namespace, &*snapshot.name);
+        let derived = status::of_state(
+            state,
+            &snapshot.input,
+            release,
+            snapshot.generation,
+            &self.derived,
+        );
+        let Some(mut derived) = derived else {
+            return false;
+        };
+        let workers = match &state.phase {
+            Phase::Running(workers) => Some(&**workers),
+            _ => None,
         };
         derived.operator = Some(self.leader.reference());
         if let Some(workers) = workers {

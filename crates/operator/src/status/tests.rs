@@ -77,6 +77,8 @@ fn history(completed: &[bool]) -> Vec<HistoryEntry> {
         completion_time: is_completed.then(|| at(4)),
         verified: true,
         accepted_risks: None,
+        change: None,
+        requested_by: None,
     };
     let mut history: Vec<_> = completed.iter().zip(1..).map(entry).collect();
     history.reverse();

@@ -11,11 +11,11 @@ use serde_json::Value;
 use crate::{
     connect::{ClusterArgs, explain},
     output::{self, Format},
+    stored::OPERATOR_NAMESPACE as NAMESPACE,
 };
 
 /// Also the source of `manifests/operator.yaml`.
 const MANIFESTS: &str = include_str!("install.yaml");
-const NAMESPACE: &str = "relsync-system";
 
 /// Install the operator and its CRDs, or update them
 #[derive(clap::Args)]
@@ -108,6 +108,11 @@ fn manifests(image: &str) -> anyhow::Result<Vec<Value>> {
     }
     manifests.push(deployment);
     Ok(manifests)
+}
+
+/// What `relsync install` creates, in that order.
+pub(super) fn objects() -> anyhow::Result<Vec<Object>> {
+    manifests("")?.iter().map(object).collect()
 }
 
 fn object(manifest: &Value) -> anyhow::Result<Object> {

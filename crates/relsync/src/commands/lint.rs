@@ -32,13 +32,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let SourceArgs {
-        payload, registry, ..
-    } = &args.source;
+    let (payload, registry) = (&args.source.payload, &args.source.render.registry);
     let mut previous = None;
     if let Some(source) = &args.from {
         previous = Some(
             payload
+                .reading
                 .read_from(source, None, registry)
                 .await
                 .context("--from")?,

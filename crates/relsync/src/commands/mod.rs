@@ -1,21 +1,31 @@
 //! One module per subcommand, each with its `Args` and its `run`.
 
+mod apply;
+mod backup;
 mod build;
 mod channel;
 mod completions;
 mod crds;
+mod diff;
+mod events;
 mod graph;
 mod history;
+mod hold;
 mod images;
 mod init;
 mod install;
 mod lint;
 mod mirror;
+mod objects;
 mod operator;
 mod plan;
 mod render;
+mod retry;
 mod rollback;
 mod status;
+mod support_bundle;
+mod suspend;
+mod uninstall;
 mod update;
 mod verify;
 
@@ -29,10 +39,23 @@ pub enum Command {
     Update(update::Args),
     History(history::Args),
     Rollback(rollback::Args),
+    Suspend(suspend::SuspendArgs),
+    Resume(suspend::ResumeArgs),
+    Retry(retry::Args),
+    Hold(hold::HoldArgs),
+    Unhold(hold::UnholdArgs),
+    Objects(objects::Args),
+    Events(events::Args),
+    Diff(diff::Args),
+    SupportBundle(support_bundle::Args),
+    Apply(apply::Args),
     Build(build::Args),
     Lint(lint::Args),
     Images(images::Args),
     Install(install::Args),
+    Backup(backup::BackupArgs),
+    Restore(backup::RestoreArgs),
+    Uninstall(uninstall::Args),
     Render(render::Args),
     Graph(graph::Args),
     Operator(operator::Args),
@@ -52,6 +75,19 @@ impl Command {
             Self::Update(args) => update::run(args).await,
             Self::History(args) => history::run(args).await,
             Self::Rollback(args) => rollback::run(args).await,
+            Self::Suspend(args) => suspend::suspend(args).await,
+            Self::Resume(args) => suspend::resume(args).await,
+            Self::Retry(args) => retry::run(args).await,
+            Self::Hold(args) => hold::hold(args).await,
+            Self::Unhold(args) => hold::unhold(args).await,
+            Self::Objects(args) => objects::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Diff(args) => diff::run(args).await,
+            Self::SupportBundle(args) => support_bundle::run(args).await,
+            Self::Apply(args) => apply::run(args).await,
+            Self::Backup(args) => backup::backup(args).await,
+            Self::Restore(args) => backup::restore(args).await,
+            Self::Uninstall(args) => uninstall::run(args).await,
             Self::Completions(args) => completions::run(args).await,
             Self::Build(args) => build::run(args).await,
             Self::Lint(args) => lint::run(args).await,

@@ -5,18 +5,16 @@ mod openshift;
 use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::{connect::ClusterArgs, limits::LimitArgs};
+use crate::{connect::ClusterArgs, limits::LimitArgs, signals::stop_on_signal};
 
 /// Run the operator: load, roll out and repair every ClusterRelease
 #[derive(clap::Args)]
 #[command(after_help = "Example, outside the cluster:\n  relsync operator --listen 127.0.0.1:9099")]
 pub struct Args {
     /// The namespace of the release store, the Lease, and the Secrets and ServiceAccounts that specs name
-    #[arg(long, default_value = "relsync-system")]
+    #[arg(long, default_value = crate::stored::OPERATOR_NAMESPACE)]
     namespace: String,
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9099")]
@@ -44,6 +42,9 @@ pub struct Args {
     /// Write to this cluster only for releases that set serviceAccountRef
     #[arg(long)]
     require_service_account: bool,
+    /// Reject candidates that set patches or imageMirrors, so that a signature bounds what runs
+    #[arg(long)]
+    forbid_patches: bool,
     /// The longest time between two readings of a release's channel
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     channel_interval: relsync_api::Duration,
@@ -125,17 +126,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             prometheus,
         },
         loader: Arc::new(relsync_loader::Options {
-            source_limits: args.limits.source(),
-            payload_limits: args.limits.payload(),
-            capacity: args.limits.capacity(),
             trusted_keys: args.trusted_keys,
+            forbid_patches: args.forbid_patches,
             credential_providers: args.providers.load()?,
             acceptance_policy: openshift
                 .as_ref()
                 .map_or(Arc::new(relsync_loader::DefaultPolicy), |settings| {
                     settings.acceptance_policy()
                 }),
-            ..Default::default()
+            ..args.limits.loader_options()
         }),
     };
     let options = relsync_operator::Options {
@@ -169,16 +168,4 @@ fn start_logging(format: LogFormat) {
             .with_ansi(std::io::stderr().is_terminal() && console::colors_enabled_stderr())
             .init(),
     }
-}
-
-fn stop_on_signal() -> anyhow::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }

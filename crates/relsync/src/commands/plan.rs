@@ -4,7 +4,7 @@ mod report;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use relsync_api::ClusterRelease;
 use relsync_loader::{
     LoadContext, Options,
@@ -16,7 +16,10 @@ use crate::{
     connect::ClusterArgs,
     limits::LimitArgs,
     output::{self, Format},
+    release_view::ReleaseView,
     releases::{self, Releases},
+    spec_args::SpecArgs,
+    stored::OPERATOR_NAMESPACE,
 };
 
 pub(super) use self::report::{Outcome, Report};
@@ -27,20 +30,26 @@ pub const REJECTED: u8 = 3;
 /// Show what an update would change, and every check's result
 ///
 /// Fetches, verifies and checks the payload as the operator would, with the ClusterRelease's keys,
-/// settings and waivers, and writes nothing. It reads Secrets in the operator's namespace.
+/// settings and waivers, and writes nothing. It reads Secrets in the operator's namespace. Flags such as
+/// --patches propose other settings. With --key it needs no ClusterRelease, no operator and no CRDs.
 ///
 /// Exits with 0 if no object would change, 2 if some would, 3 if the release would be rejected, and
 /// 1 on an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync plan platform --to-image registry.example/platform:1.3.0
-  relsync plan platform --to-image registry.example/platform:1.3.0 -o json | jq .checks")]
+  relsync plan platform --to-image registry.example/platform:1.3.0 -o json | jq .checks
+  relsync plan platform --patches patches.yaml
+  relsync plan new --to-image registry.example/platform:1.0.0 --key cosign.pub")]
 pub struct Args {
-    /// The ClusterRelease
+    /// The release
+    #[arg(value_parser = releases::parse_name)]
     name: String,
-    /// The payload, by tag or by digest
+    /// The payload, by tag or by digest [default: the requested one, or else the accepted one]
     #[arg(long, value_name = "REF")]
-    to_image: String,
+    to_image: Option<String>,
+    #[command(flatten)]
+    spec: SpecArgs,
     #[command(flatten)]
     operator: OperatorArgs,
     /// Print a document for programs
@@ -55,11 +64,14 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct OperatorArgs {
     /// The operator's namespace
-    #[arg(short, long, value_name = "NAME", default_value = "relsync-system")]
+    #[arg(short, long, value_name = "NAME", default_value = OPERATOR_NAMESPACE)]
     namespace: String,
     /// The operator's --trusted-keys, if it has them
     #[arg(long, value_name = "DIR")]
     trusted_keys: Option<PathBuf>,
+    /// The operator runs with --forbid-patches
+    #[arg(long)]
+    forbid_patches: bool,
     #[command(flatten)]
     providers: crate::registry::ProviderArgs,
     #[command(flatten)]
@@ -81,12 +93,11 @@ impl OperatorArgs {
             namespace: self.namespace.into(),
             management_cluster: management_cluster.clone(),
             options: Arc::new(Options {
-                source_limits: self.limits.source(),
-                payload_limits: self.limits.payload(),
-                capacity: self.limits.capacity(),
+                forbid_patches: self.forbid_patches,
+
                 trusted_keys: self.trusted_keys,
                 credential_providers: self.providers.load()?,
-                ..Options::default()
+                ..self.limits.loader_options()
             }),
         };
         match plan::run(&context, release, image).await {
@@ -99,9 +110,22 @@ impl OperatorArgs {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let image = args.to_image.parse().context("--to-image")?;
+    let given = args
+        .to_image
+        .as_deref()
+        .map(str::parse)
+        .transpose()
+        .context("--to-image")?;
     let releases = Releases::connect(&args.cluster).await?;
-    let release = releases.get(&args.name).await?;
+    let mut release = match args.spec.has_trust() && releases.find(&args.name).await?.is_none() {
+        true => ClusterRelease::new(&args.name, Default::default()),
+        false => releases
+            .get(&args.name)
+            .await
+            .map_err(|error| anyhow!("{error:#}. To plan a first install, pass --key"))?,
+    };
+    args.spec.apply_to(&mut release.spec)?;
+    let image = given.map_or_else(|| current_image(ReleaseView::of(&release)), Ok)?;
     let report = Report::new(args.operator.plan(&releases, &release, image).await?)?;
     let printed = match args.output {
         Some(format) => output::document(&report, format),
@@ -118,4 +142,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Outcome::Changes => 2,
         Outcome::Refused => REJECTED,
     }))
+}
+
+fn current_image(view: ReleaseView) -> anyhow::Result<Reference> {
+    let requested = view.candidate().and_then(|(_, image)| image);
+    let image = requested.or(view.status.desired.as_ref().map(|it| &*it.image));
+    Ok(image
+        .context("no release is requested or accepted; pass --to-image")?
+        .parse()?)
 }

@@ -1,11 +1,13 @@
 //! `relsync rollback`.
 
-use std::process::ExitCode;
+use std::{collections::BTreeSet, process::ExitCode};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use relsync_api::{DesiredUpdate, HistoryEntry, payload_digest};
 use relsync_loader::plan::Plan;
+use relsync_model::join_limited;
 use relsync_payload::parse_version;
+use semver::Version;
 
 use super::plan::{OperatorArgs, Outcome, REJECTED, Report};
 use crate::{
@@ -16,7 +18,7 @@ use crate::{
     wait::WaitArgs,
 };
 
-/// Go back to the release that completed before the accepted one
+/// Go back to the release that completed before the accepted one, or to an earlier one
 ///
 /// The operator keeps that release, so no registry is needed. It is rendered with today's settings
 /// or, if they do not fit it, with the ones that it had. Checks that are about moving forward are
@@ -24,11 +26,15 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync rollback platform --dry-run
-  relsync rollback platform --wait")]
+  relsync rollback platform --wait
+  relsync rollback platform --to 1.1.0")]
 pub struct Args {
     /// The ClusterRelease
     #[arg(value_parser = releases::parse_name)]
     name: String,
+    /// The version to go back to. One that spec.revisionHistoryLimit no longer covers is fetched again
+    #[arg(long, value_name = "VERSION", value_parser = parse_version)]
+    to: Option<Version>,
     /// Only run the checks and show the changes, as `plan` does. Exits with 3 if the rollback would be rejected
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -43,13 +49,14 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
     let release = releases.get(&args.name).await?;
-    let (target, effects) = plan(ReleaseView::of(&release))?;
+    let (target, effects) = plan(ReleaseView::of(&release), args.to.as_ref())?;
     // After an automatic update the spec may name this very image, and has to change to count.
     let is_unchanged = (release.spec.desired_update.as_ref())
         .is_some_and(|it| it.image.as_ref() == Some(&target.image) && it.version.is_none());
     let request = DesiredUpdate {
         version: is_unchanged.then(|| target.version.clone()),
         image: Some(target.image.clone()),
+        rollback: ReleaseView::of(&release).rollback_target() != Some(target),
         ..DesiredUpdate::default()
     };
     if args.dry_run {
@@ -87,11 +94,17 @@ fn show(plan: anyhow::Result<Plan>) -> anyhow::Result<ExitCode> {
 }
 
 /// Where a rollback goes, and everything about it that could surprise.
-fn plan(release_view: ReleaseView<'_>) -> anyhow::Result<(&HistoryEntry, Vec<String>)> {
+fn plan<'a>(
+    release_view: ReleaseView<'a>,
+    to: Option<&Version>,
+) -> anyhow::Result<(&'a HistoryEntry, Vec<String>)> {
     let name = release_view.name;
     let (Some(from), Some(target)) = (
         release_view.accepted_version(),
-        release_view.rollback_target(),
+        match to {
+            Some(version) => Some(completed_as(release_view, version)?),
+            None => release_view.rollback_target(),
+        },
     ) else {
         let hint = match release_view.candidate() {
             Some(_) => format!("`relsync update {name} --clear` withdraws the pending request"),
@@ -127,6 +140,34 @@ fn plan(release_view: ReleaseView<'_>) -> anyhow::Result<(&HistoryEntry, Vec<Str
     Ok((target, effects))
 }
 
+/// The newest completed rollout of `version` with another payload than the accepted one.
+fn completed_as<'a>(view: ReleaseView<'a>, version: &Version) -> anyhow::Result<&'a HistoryEntry> {
+    let accepted = view
+        .status
+        .desired
+        .as_ref()
+        .map(|it| payload_digest(&it.image));
+    let earlier = || {
+        view.status
+            .history
+            .iter()
+            .filter(|it| it.is_completed() && Some(payload_digest(&it.image)) != accepted)
+    };
+    let found = earlier().find(|it| parse_version(&it.version).is_ok_and(|it| it == *version));
+    found.with_context(|| {
+        match join_limited(earlier().map(|it| &it.version).collect::<BTreeSet<_>>(), 20) {
+            none if none.is_empty() => format!(
+                "{} has no earlier completed release to go back to",
+                view.name
+            ),
+            versions => format!(
+                "{version} is not an earlier completed release of {}; these are: {versions}",
+                view.name
+            ),
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -135,7 +176,7 @@ mod tests {
 
     fn planned(sample: Value, history: &[Value]) -> anyhow::Result<String> {
         let release = release(with(sample, json!({"status": {"history": history}})));
-        Ok(plan(ReleaseView::of(&release))?.1.join("\n"))
+        Ok(plan(ReleaseView::of(&release), None)?.1.join("\n"))
     }
 
     #[test]

@@ -185,6 +185,7 @@ impl Args {
             version,
             image,
             attempt: 0,
+            rollback: false,
         }))
     }
 }

@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use relsync_payload::{
-    Files, ImageMirror, OpenShiftSettings, Patch, Payload, Release, Settings, VERSION_PLACEHOLDER,
+    Files, ImageMirror, OpenShiftSettings, Payload, Release, Settings, VERSION_PLACEHOLDER,
     is_payload_file,
 };
 use relsync_source::{Location, Mirror, VerifiedImage};
+use serde::de::DeserializeOwned;
 
 use crate::{
     limits::LimitArgs,
@@ -25,6 +26,13 @@ use crate::{
 pub struct PayloadArgs {
     /// A file, a folder, an OCI layout or archive, an image reference, or - for stdin
     pub source: String,
+    #[command(flatten)]
+    pub reading: ReadArgs,
+}
+
+/// How to read a payload.
+#[derive(clap::Args)]
+pub struct ReadArgs {
     /// The version of a plain folder or artifact; it replaces 0.0.1-snapshot
     #[arg(long, value_name = "V")]
     version: Option<String>,
@@ -37,6 +45,13 @@ pub struct PayloadArgs {
 pub struct SourceArgs {
     #[command(flatten)]
     pub payload: PayloadArgs,
+    #[command(flatten)]
+    pub render: RenderArgs,
+}
+
+/// The settings to render a payload with.
+#[derive(clap::Args)]
+pub struct RenderArgs {
     /// The namespace of namespaced objects that name none
     #[arg(long, value_name = "NAME", default_value = "default")]
     default_namespace: String,
@@ -78,11 +93,17 @@ struct OpenShiftArgs {
 impl PayloadArgs {
     /// Reads the payload. No signature is checked.
     pub async fn read(&self, registry: &RegistryArgs) -> anyhow::Result<Payload> {
-        self.read_from(&self.source, self.version.as_deref(), registry)
+        self.reading.read(&self.source, registry).await
+    }
+}
+
+impl ReadArgs {
+    pub async fn read(&self, source: &str, registry: &RegistryArgs) -> anyhow::Result<Payload> {
+        self.read_from(source, self.version.as_deref(), registry)
             .await
     }
 
-    /// Reads another payload under the same limits.
+    /// Reads a payload as `version`, whatever the flag says.
     pub async fn read_from(
         &self,
         source: &str,
@@ -126,15 +147,27 @@ impl PayloadArgs {
 }
 
 impl SourceArgs {
-    /// Reads and renders the payload, and prints its warnings. No signature is checked.
     pub async fn release(self) -> anyhow::Result<Release> {
-        let payload = self.payload.read(&self.registry).await?;
-        let rendered = payload.render(&self.settings(&payload)?, &|_, _| None)?;
+        self.render
+            .release(&self.payload.source, &self.payload.reading)
+            .await
+    }
+
+    pub fn settings(&self, payload: &Payload) -> anyhow::Result<Settings> {
+        self.render.settings(&self.payload.source, payload)
+    }
+}
+
+impl RenderArgs {
+    /// Reads and renders the payload, and prints its warnings. No signature is checked.
+    pub async fn release(&self, source: &str, reading: &ReadArgs) -> anyhow::Result<Release> {
+        let payload = reading.read(source, &self.registry).await?;
+        let rendered = payload.render(&self.settings(source, &payload)?, &|_, _| None)?;
         warn(&rendered.warnings);
         Ok(rendered.release)
     }
 
-    pub fn settings(&self, payload: &Payload) -> anyhow::Result<Settings> {
+    fn settings(&self, source: &str, payload: &Payload) -> anyhow::Result<Settings> {
         let is_openshift = payload.is_openshift() || self.openshift != OpenShiftArgs::default();
         let openshift = is_openshift.then(|| OpenShiftSettings {
             feature_set: self.openshift.feature_set.clone(),
@@ -158,7 +191,7 @@ impl SourceArgs {
                 .openshift
                 .release_image
                 .clone()
-                .or(Some(self.payload.source.clone())),
+                .or(Some(source.to_owned())),
             ..Settings::default()
         })
     }
@@ -178,11 +211,13 @@ fn is_mistyped_path(source: &str) -> bool {
     source.starts_with(['.', '/']) || !is_reference
 }
 
-fn read_patches(path: &Path) -> anyhow::Result<Vec<Patch>> {
-    let context = || format!("cannot read the list of patches in {}", path.display());
-    let text = fs::read_to_string(path).with_context(context)?;
+pub fn read_patches<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Vec<T>> {
+    read_yaml(path)
+        .with_context(|| format!("cannot read the list of patches in {}", path.display()))
+}
+
+pub fn read_yaml<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
     // The parser's own rendering quotes the lines around a fault, which may patch a Secret.
-    serde_saphyr::from_str(&text)
+    serde_saphyr::from_str(&fs::read_to_string(path)?)
         .map_err(|error| anyhow::anyhow!("{}", error.without_snippet()))
-        .with_context(context)
 }

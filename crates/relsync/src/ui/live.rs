@@ -49,6 +49,15 @@ pub struct Live {
 impl Live {
     /// Follows one release, or all.
     pub fn new(stream: Stream, releases: &Releases, name: Option<&str>) -> Self {
+        Self::of(stream, releases.cluster(), releases.follow(name))
+    }
+
+    /// Shows the releases in `watch_states`, wherever they come from.
+    pub fn of(
+        stream: Stream,
+        cluster: &Cluster,
+        watch_states: watch::Receiver<WatchState>,
+    ) -> Self {
         let term = match stream {
             Stream::Stdout => Term::buffered_stdout(),
             Stream::Stderr => Term::buffered_stderr(),
@@ -61,9 +70,9 @@ impl Live {
         });
         Self {
             term,
-            cluster: releases.cluster().clone(),
+            cluster: cluster.clone(),
             operators: Operators::default(),
-            watch_states: releases.follow(name),
+            watch_states,
             latest: None,
             canvas,
             told: BTreeMap::new(),

@@ -12,6 +12,6 @@ mod tests;
 mod tree;
 
 pub use live::{Live, Stream};
-pub use page::Page;
+pub use page::{Page, Tone};
 pub use status::{progress, status, summary};
 pub use tables::history;

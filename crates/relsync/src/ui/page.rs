@@ -49,6 +49,10 @@ impl Page {
         }
     }
 
+    pub fn now(&self) -> Time {
+        self.now.into()
+    }
+
     pub fn finish(self) -> String {
         self.lines.join("\n")
     }

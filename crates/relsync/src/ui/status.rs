@@ -96,7 +96,7 @@ fn detail(page: &mut Page, release_view: ReleaseView) {
     notes(
         page,
         (Tone::Warning, "Overrides"),
-        &release_view.release.spec.overrides,
+        &release_view.release.spec.overrides_in_force(page.now()),
     );
     notes(page, (Tone::Warning, "Warnings"), &status.warnings);
     if let Some(candidate) = &status.candidate {

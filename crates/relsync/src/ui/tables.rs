@@ -69,10 +69,20 @@ pub fn history(page: &mut Page, release_view: ReleaseView) {
                 Tone::Faint,
                 short_image(payload_digest(&entry.image)).to_owned(),
             ),
+            (
+                Tone::Plain,
+                match (entry.change, &entry.requested_by) {
+                    (Some(change), Some(manager)) => format!("{change:?} by {manager}"),
+                    (Some(change), None) => format!("{change:?}"),
+                    (None, _) => "-".into(),
+                },
+            ),
         ]
     };
     let rows = history.iter().map(row).collect();
-    let heads = ["VERSION", "STATE", "STARTED", "TOOK", "VERIFIED", "DIGEST"];
+    let heads = [
+        "VERSION", "STATE", "STARTED", "TOOK", "VERIFIED", "DIGEST", "CHANGE",
+    ];
     page.table(&heads, rows);
     for entry in history {
         if let Some(risks) = &entry.accepted_risks {

@@ -1,16 +1,17 @@
 //! A plan, for programs and for people.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc};
 
 use console::Style;
-use relsync_api::{Check, CheckResult, LoadStep, Warning};
+use relsync_api::{Check, CheckResult, LoadStep, Override, Warning};
 use relsync_loader::plan::{self, Plan};
 use relsync_payload::ObjectId;
 use serde::Serialize;
-use serde_json::Value;
-use similar::TextDiff;
 
-use crate::output::{line, one_line, plain};
+use crate::{
+    output::{line, one_line, plain},
+    unified_diff,
+};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -30,6 +31,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<Warning>,
     changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    overrides: Vec<Override>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -124,6 +127,7 @@ impl Report {
                 .map(|(step, message)| Refusal { step, message }),
             rollback_settings: plan.rollback_settings.map(|it| it.to_string()),
             checks: plan.candidate.checks,
+            overrides: plan.overrides,
             warnings: plan.candidate.warnings,
             changes,
         })
@@ -173,6 +177,12 @@ impl Report {
         for warning in &self.warnings {
             line(format_args!("  {}", one_line(&warning.to_string())))?;
         }
+        if !self.overrides.is_empty() {
+            line(bold.apply_to("\nOverrides"))?;
+        }
+        for entry in &self.overrides {
+            line(format_args!("  {}", one_line(&entry.to_string())))?;
+        }
         for level in self.changes.chunk_by(|a, b| a.level == b.level) {
             line(bold.apply_to(format!("\nRun level {}", level[0].level)))?;
             level.iter().try_for_each(Change::print)?;
@@ -212,7 +222,7 @@ impl Change {
             id: change.id,
             level: change.place.level,
             component: change.place.component,
-            diff: change.states.as_ref().map(diff).transpose()?,
+            diff: change.states.as_ref().map(unified_diff::of).transpose()?,
             note: change.note.or(explanation),
         })
     }
@@ -232,27 +242,6 @@ impl Change {
         if let Some(note) = &self.note {
             line(format_args!("      {}", one_line(note)))?;
         }
-        for text in self.diff.iter().flat_map(|diff| diff.lines()) {
-            let style = match text.as_bytes().first() {
-                Some(b'+') => Style::new().green(),
-                Some(b'-') => Style::new().red(),
-                Some(b'@') => Style::new().cyan(),
-                _ => Style::new(),
-            };
-            line(format_args!("      {}", style.apply_to(plain(text))))?;
-        }
-        Ok(())
+        unified_diff::print(self.diff.as_deref().unwrap_or_default(), "      ")
     }
-}
-
-fn diff([before, after]: &[Value; 2]) -> anyhow::Result<String> {
-    let (before, after) = (
-        serde_saphyr::to_string(before)?,
-        serde_saphyr::to_string(after)?,
-    );
-    // Past the timeout the diff gets longer than it need be, and stays right.
-    let diff = TextDiff::configure()
-        .timeout(Duration::from_secs(2))
-        .diff_lines(&before, &after);
-    Ok(diff.unified_diff().to_string())
 }

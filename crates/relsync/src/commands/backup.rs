@@ -1,0 +1,243 @@
+//! `relsync backup` and `relsync restore`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, bail, ensure};
+use relsync_cluster::{ApiResource, Cluster, Detail, Live, Query};
+use relsync_store::STORE_LABEL;
+use serde_json::{Value, json};
+
+use crate::{
+    connect::{ClusterArgs, explain},
+    output,
+    releases::Releases,
+    stored::OPERATOR_NAMESPACE,
+};
+
+/// Save every ClusterRelease, the release store, and the Secrets that the specs name
+///
+/// The file holds Secrets, so only its owner can read it. It holds no workload's data.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  relsync backup --out relsync-backup.json")]
+pub struct BackupArgs {
+    /// The file to write
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    place: PlaceArgs,
+}
+
+/// Bring back the releases of a backup, with their history
+///
+/// Install the operator first. It rolls each release out from the backup, with no registry. A release
+/// that exists is left as it is, so an interrupted restore can be run again.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  relsync install --image registry.example/relsync:0.1.0 --wait
+  relsync restore relsync-backup.json")]
+pub struct RestoreArgs {
+    /// A file that backup wrote
+    file: PathBuf,
+    #[command(flatten)]
+    place: PlaceArgs,
+}
+
+#[derive(clap::Args)]
+struct PlaceArgs {
+    /// The operator's namespace
+    #[arg(short, long, alias = "operator-namespace", value_name = "NAME", default_value = OPERATOR_NAMESPACE)]
+    namespace: String,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+pub async fn backup(args: BackupArgs) -> anyhow::Result<ExitCode> {
+    let (cluster, namespace) = (args.place.cluster.connect().await?, &args.place.namespace);
+    let releases = Releases::from(cluster.clone()).objects().await?;
+    // The pages of one list show one moment, so every record has its chunks.
+    let mut secrets = list_secrets(&cluster, namespace).await?;
+    let mut named = BTreeSet::new();
+    releases
+        .iter()
+        .for_each(|release| references(&release.field("spec"), &mut named));
+    secrets.retain(|name, secret| store_of(secret).is_some() || named.contains(name));
+
+    let stores: BTreeSet<_> = secrets.values().filter_map(store_of).collect();
+    for release in releases
+        .iter()
+        .filter(|it| !it.field("status")["desired"].is_null())
+    {
+        let name = &release.meta.name;
+        ensure!(
+            stores.contains(&**name),
+            "the store in namespace {namespace} does not hold {name}; pass the operator's namespace with --namespace"
+        );
+    }
+    let secret_items = secrets
+        .values()
+        .map(|it| portable(&ApiResource::secrets(), it));
+    let items: Vec<_> = secret_items
+        .chain(
+            releases
+                .iter()
+                .map(|it| portable(&ApiResource::cluster_releases(), it)),
+        )
+        .collect();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    output::private_file(&args.out, |file| Ok(writeln!(file, "{list:#}")?))?;
+    output::announce(&format!(
+        "Saved {} ClusterReleases and {} Secrets to {}",
+        releases.len(),
+        secrets.len(),
+        args.out.display()
+    ));
+    output::notice(
+        "The file holds Secrets. Its mode is 0600; keep it as safe as the cluster's credentials.",
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn restore(args: RestoreArgs) -> anyhow::Result<ExitCode> {
+    let [secrets, releases] = read(&args.file)
+        .with_context(|| format!("cannot read the backup {}", args.file.display()))?;
+    let (cluster, namespace) = (args.place.cluster.connect().await?, &args.place.namespace);
+    let api = Releases::from(cluster.clone());
+    if !releases.is_empty() {
+        api.ensure_served().await?;
+    }
+    let existing: BTreeSet<_> = api
+        .objects()
+        .await?
+        .into_iter()
+        .map(|it| it.meta.name)
+        .collect();
+    let present = list_secrets(&cluster, namespace).await?;
+
+    let secrets: Vec<_> = secrets
+        .iter()
+        .filter(|it| store_of(it).is_none_or(|name| !existing.contains(name)))
+        .collect();
+    for secret in &secrets {
+        let differs = present
+            .get(&*secret.meta.name)
+            .is_some_and(|it| it.secret_data() != secret.secret_data());
+        match store_of(secret) {
+            // A store that is partly from the backup would describe no release that ever existed.
+            Some(name) if differs => bail!(
+                "namespace {namespace} has another store for {name}; to replace it, first run `kubectl delete secrets -n {namespace} -l {STORE_LABEL}={name}`"
+            ),
+            None if differs => output::notice(format_args!(
+                "warning: Secret {} exists with other values, and keeps them",
+                secret.meta.name
+            )),
+            _ => {}
+        }
+    }
+    cluster.ensure_namespace(namespace).await.map_err(explain)?;
+    // Secrets go first, or the operator would take a release for a first install.
+    for secret in secrets
+        .iter()
+        .filter(|it| !present.contains_key(&*it.meta.name))
+    {
+        let address = ApiResource::secrets().at(namespace, &secret.meta.name);
+        cluster
+            .create(&address, &secret.value())
+            .await
+            .with_context(|| format!("cannot create Secret {}", secret.meta.name))?;
+    }
+    for release in &releases {
+        let name = &release.meta.name;
+        if existing.contains(name) {
+            output::announce(&format!("Kept {name}, which exists"));
+            continue;
+        }
+        let address = ApiResource::cluster_releases().at("", name);
+        cluster
+            .create(&address, &release.value())
+            .await
+            .with_context(|| format!("cannot create ClusterRelease {name}"))?;
+        output::announce(&format!("Restored {name}"));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn store_of(secret: &Live) -> Option<&str> {
+    secret.meta.labels.get(STORE_LABEL).map(String::as_str)
+}
+
+async fn list_secrets(
+    cluster: &Cluster,
+    namespace: &str,
+) -> anyhow::Result<BTreeMap<String, Live>> {
+    let (query, mut secrets) = (
+        Query::all(ApiResource::secrets(), Detail::Whole).in_namespace(namespace),
+        BTreeMap::new(),
+    );
+    cluster
+        .list(&query, |live| {
+            drop(secrets.insert(live.meta.name.to_string(), live))
+        })
+        .await
+        .map_err(explain)?;
+    Ok(secrets)
+}
+
+/// Collects the names in a spec's references to Secrets, whose fields all end in `Ref`.
+fn references(spec: &Value, names: &mut BTreeSet<String>) {
+    match spec {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                match value["name"]
+                    .as_str()
+                    .filter(|_| key.ends_with("Ref") && key != "serviceAccountRef")
+                {
+                    Some(name) => drop(names.insert(name.to_owned())),
+                    None => references(value, names),
+                }
+            }
+        }
+        Value::Array(items) => items.iter().for_each(|item| references(item, names)),
+        _ => {}
+    }
+}
+
+/// The object without what belongs to one cluster, one namespace or one operator process.
+fn portable(resource: &ApiResource, live: &Live) -> Value {
+    let mut annotations = live.meta.annotations.clone();
+    annotations.remove(relsync_api::CLAIM_ANNOTATION);
+    let mut object = live.value();
+    object["metadata"] =
+        json!({"name": live.meta.name, "labels": live.meta.labels, "annotations": annotations});
+    (object["apiVersion"], object["kind"]) =
+        (resource.api_version().into(), resource.kind().into());
+    object.as_object_mut().map(|fields| fields.remove("status"));
+    object
+}
+
+/// The Secrets and the ClusterReleases in a backup. Errors never quote it.
+fn read(path: &std::path::Path) -> anyhow::Result<[Vec<Live>; 2]> {
+    let list: Value = serde_json::from_slice(&std::fs::read(path)?).map_err(|error| {
+        anyhow::anyhow!("it is not JSON, or is cut off, at line {}", error.line())
+    })?;
+    let mut found = [Vec::new(), Vec::new()];
+    for (number, item) in (1..).zip(
+        list["items"]
+            .as_array()
+            .context("it is not a List that `relsync backup` wrote")?,
+    ) {
+        let kind = ["Secret", "ClusterRelease"]
+            .iter()
+            .position(|kind| item["kind"] == *kind);
+        let (kind, live) = kind
+            .zip(Live::try_from(item).ok())
+            .with_context(|| format!("item {number} is neither a Secret nor a ClusterRelease"))?;
+        found[kind].push(live);
+    }
+    Ok(found)
+}

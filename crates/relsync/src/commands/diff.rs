@@ -1,0 +1,156 @@
+//! `relsync diff`.
+
+use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
+
+use console::Style;
+use relsync_loader::plan::comparable;
+use relsync_payload::{Object, ObjectId, RELEASE_LABEL, Release};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    connect::ClusterArgs,
+    input::{ReadArgs, RenderArgs},
+    output::{self, Format, line, one_line},
+    releases::{Releases, parse_name},
+    stored::{StoreArgs, Stored},
+    unified_diff,
+};
+
+/// Show how the objects of two releases differ
+///
+/// A source is anything that render takes, which needs no cluster, or a stored revision: store://NAME
+/// for the accepted one, store://NAME/VERSION or store://NAME/REVISION for an earlier one. A stored
+/// revision keeps the settings that it was rendered with. Secrets' values are hidden.
+///
+/// Exits with 0 if there is no difference, 2 if there is, and 1 on an error.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  relsync diff registry.example/platform:1.2.0 registry.example/platform:1.3.0
+  relsync diff store://platform/1.2.0 store://platform
+  relsync diff store://platform ./platform -o json")]
+pub struct Args {
+    /// The older source
+    from: String,
+    /// The newer source
+    to: String,
+    /// Print a list for programs
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    reading: ReadArgs,
+    #[command(flatten)]
+    render: RenderArgs,
+    #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(Serialize)]
+struct Difference<'a> {
+    change: Change,
+    #[serde(flatten)]
+    id: &'a ObjectId,
+    diff: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+enum Change {
+    Added,
+    Changed,
+    Removed,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (from, to) = (args.read(&args.from).await?, args.read(&args.to).await?);
+    let differences = compare(&from, &to)?;
+    let printed = match args.output {
+        Some(format) => output::document(&differences, format),
+        None => print(&differences).map_err(Into::into),
+    };
+    if let Err(error) = printed
+        && !output::is_closed_pipe(&error)
+    {
+        return Err(error);
+    }
+    Ok(ExitCode::from(if differences.is_empty() { 0 } else { 2 }))
+}
+
+impl Args {
+    async fn read(&self, source: &str) -> anyhow::Result<Arc<Release>> {
+        let Some(stored) = source.strip_prefix("store://") else {
+            return Ok(Arc::new(self.render.release(source, &self.reading).await?));
+        };
+        let (name, which) = stored
+            .split_once('/')
+            .map_or((stored, None), |(name, which)| (name, Some(which)));
+        let releases = Releases::connect(&self.cluster).await?;
+        Stored::open(&releases, &self.store, &parse_name(name)?)
+            .await?
+            .objects(which)
+            .await
+    }
+}
+
+fn compare<'a>(from: &'a Release, to: &'a Release) -> anyhow::Result<Vec<Difference<'a>>> {
+    let mut pairs = BTreeMap::<_, [Option<&Object>; 2]>::new();
+    for (side, release) in [from, to].into_iter().enumerate() {
+        for object in release.objects.iter().filter(|it| !it.directives.delete) {
+            pairs.entry(&object.id).or_default()[side] = Some(object);
+        }
+    }
+    let mut differences = Vec::new();
+    for (id, pair) in pairs {
+        let change = match pair {
+            [None, _] => Change::Added,
+            [_, None] => Change::Removed,
+            _ => Change::Changed,
+        };
+        let states = comparable(
+            id,
+            pair.map(|object| object.map(manifest).unwrap_or_default()),
+        );
+        if states[0] != states[1] {
+            differences.push(Difference {
+                change,
+                id,
+                diff: unified_diff::of(&states)?,
+            });
+        }
+    }
+    Ok(differences)
+}
+
+/// The manifest without the label that only a stored revision has.
+fn manifest(object: &Object) -> Value {
+    let mut body: Value = serde_json::from_str(object.body.get()).unwrap_or_default();
+    if let Some(Value::Object(metadata)) = body.get_mut("metadata")
+        && let Some(Value::Object(labels)) = metadata.get_mut("labels")
+    {
+        labels.remove(RELEASE_LABEL);
+        if labels.is_empty() {
+            metadata.remove("labels");
+        }
+    }
+    body
+}
+
+fn print(differences: &[Difference<'_>]) -> std::io::Result<()> {
+    for Difference { change, id, diff } in differences {
+        line(
+            Style::new()
+                .bold()
+                .apply_to(one_line(&format!("{change:?}: {id}"))),
+        )?;
+        unified_diff::print(diff, "")?;
+        line("")?;
+    }
+    let count = |change| differences.iter().filter(|it| it.change == change).count();
+    line(format_args!(
+        "{} added, {} changed, {} removed.",
+        count(Change::Added),
+        count(Change::Changed),
+        count(Change::Removed)
+    ))
+}
