@@ -2,7 +2,7 @@
 
 mod baseline;
 mod corpus;
-mod crd_safety;
+pub mod crd_safety;
 mod crd_validator;
 mod dry_run;
 mod gates;
@@ -29,7 +29,7 @@ fn install(t: &Fixture, version: &str, config: &str) -> String {
     image
 }
 
-fn named<'a>(checks: &'a Value, name: &str) -> &'a Value {
+pub fn named<'a>(checks: &'a Value, name: &str) -> &'a Value {
     let found = checks
         .as_array()
         .into_iter()
@@ -90,7 +90,7 @@ fn waive(release: &Release, check: &str, version: &str) {
 
 /// What `relsync plan` says of `image`.
 #[track_caller]
-fn plan_of(t: &Fixture, image: &str) -> Value {
+pub fn plan_of(t: &Fixture, image: &str) -> Value {
     let output = plan_command(t, image).args(["-o", "json"]).output();
     serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
@@ -116,7 +116,7 @@ fn passes(t: &Fixture, image: &str, check: &str) -> String {
 }
 
 #[track_caller]
-fn assert_mentions(text: impl ToString, parts: &[&str]) {
+pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in: {text}");

@@ -18,3 +18,4 @@ mod sandbox;
 mod signatures;
 mod sources;
 mod store;
+mod updates;

@@ -6,5 +6,5 @@ mod drift;
 mod health;
 mod interruptions;
 mod ordering;
-mod pruning;
+pub mod pruning;
 mod real_failures;

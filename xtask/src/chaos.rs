@@ -7,6 +7,7 @@ mod run;
 mod shared_lab;
 mod soak;
 mod sweep;
+mod updates;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -27,6 +28,12 @@ pub struct Args {
     /// How many mixes to run
     #[arg(long, default_value_t = 40)]
     mixes: u64,
+    /// How many pairs of manifests to update between
+    #[arg(long, default_value_t = 1000)]
+    pairs: u64,
+    /// How many stored objects to migrate
+    #[arg(long, default_value_t = 10_000)]
+    objects: u64,
     /// Kill only around every Nth write
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     every: u64,
@@ -44,6 +51,10 @@ enum Part {
     Kills,
     /// Random mixes of faults
     Mixes,
+    /// Compare updates of generated manifests with fresh installs, and with their plans
+    Updates,
+    /// Migrate many stored objects to a new storage version, across a kill
+    Migration,
     /// Updates and drift for a long time; not part of the default
     Soak,
 }
@@ -54,6 +65,8 @@ pub fn quick() -> Result<()> {
         part: None,
         seed: Some(2),
         mixes: 4,
+        pairs: 0,
+        objects: 0,
         every: 7,
         minutes: 0,
         jobs: 4,
@@ -83,6 +96,13 @@ pub fn run(args: &Args) -> Result<()> {
                 true
             },
         );
+    }
+    if wants(Part::Updates) && args.pairs > 0 {
+        let first = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
+        updates::run(&lab.counters, first, args.pairs);
+    }
+    if wants(Part::Migration) && args.objects > 0 {
+        updates::migrate(&lab.counters, args.objects)?;
     }
     println!("\nIn {} s:", start.elapsed().as_secs());
     let counts = lab.counters.0.lock().expect("the counters");

@@ -23,6 +23,8 @@ pub mod conditions {
     pub const UPGRADEABLE: &str = "Upgradeable";
     /// Whether the signed channel has recalled the accepted release.
     pub const RECALLED: &str = "Recalled";
+    /// Whether a rollback would restore every object.
+    pub const ROLLBACK_POSSIBLE: &str = "RollbackPossible";
     /// Whether the channel could be read.
     pub const RETRIEVED_UPDATES: &str = "RetrievedUpdates";
     /// Whether the requested release is accepted, completed, not failing and lacks no object.

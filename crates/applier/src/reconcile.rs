@@ -6,7 +6,10 @@ mod apply;
 mod assess;
 mod drift;
 mod hold_previous;
+mod migrate;
 mod prune;
+mod stuck_pod;
+mod write;
 
 use std::{ops::Deref, sync::Arc};
 
@@ -15,10 +18,10 @@ use relsync_cluster::{
     ApiError, Cluster, Informer, Live, ObjectRef, Priority, Query, Subscriber, WriteError,
 };
 use relsync_model::{
-    Action, Applied, ApplyPolicy, CachedMeta, DesiredObjects, Intent, InventoryEntry, OrphanCause,
-    Reason,
+    Action, Applied, ApplyPolicy, CachedMeta, DesiredObjects, Intent, InventoryEntry, Kept,
+    Migration, OrphanCause, Reason,
 };
-use relsync_payload::{Object, Release};
+use relsync_payload::{Object, ObjectId, Release};
 use relsync_store::{Decider, Observed, StoreError};
 
 use crate::health::{Health, HealthJudge};
@@ -72,6 +75,8 @@ pub(crate) struct ReconcileRequest {
     pub token: usize,
     pub desired: DesiredState,
     pub entry: InventoryEntry,
+    /// The manifest that the object was given before the desired one.
+    pub previous: Option<ReleaseObject>,
     pub watched: Option<WatchedRef>,
     pub default_namespace: Arc<str>,
     pub policy: Arc<ApplyPolicy>,
@@ -86,6 +91,28 @@ pub(crate) struct ReconcileRequest {
 pub(crate) struct WatchedRef {
     pub address: ObjectRef,
     pub informer: Informer,
+    /// The autoscaler that has the object's replica count.
+    pub autoscaler: Option<Box<WatchedRef>>,
+}
+
+/// What a reconcile found out, whatever its outcome. All but `collision` go into the inventory.
+pub(crate) struct ReconcileNotes {
+    pub kept: Option<Box<Kept>>,
+    pub autoscaler: Option<Arc<str>>,
+    pub migration: Option<Box<Migration>>,
+    /// The dropped object that has to be pruned before this one can be written.
+    pub collision: Option<ObjectId>,
+}
+
+impl ReconcileNotes {
+    pub fn of(entry: &InventoryEntry) -> Self {
+        Self {
+            kept: entry.kept.clone(),
+            autoscaler: entry.autoscaler.clone(),
+            migration: entry.migration.clone(),
+            collision: None,
+        }
+    }
 }
 
 pub(crate) struct ReconcileResult {
@@ -93,6 +120,7 @@ pub(crate) struct ReconcileResult {
     pub watched: Option<WatchedRef>,
     /// The object as the reconcile left it; none if it is absent.
     pub seen: Option<CachedMeta>,
+    pub notes: ReconcileNotes,
     pub outcome: Result<ReconcileOutcome, ReconcileError>,
 }
 
@@ -216,6 +244,7 @@ struct ObjectReconciler<'a> {
     request: &'a ReconcileRequest,
     watched: Option<WatchedRef>,
     seen: Option<CachedMeta>,
+    notes: ReconcileNotes,
 }
 
 impl ReconcileRequest {
@@ -225,6 +254,7 @@ impl ReconcileRequest {
             request: &self,
             watched: self.watched.clone(),
             seen: None,
+            notes: ReconcileNotes::of(&self.entry),
         };
         let outcome = match &self.desired {
             DesiredState::Applied {
@@ -250,6 +280,7 @@ impl ReconcileRequest {
             token: self.token,
             watched: reconciler.watched,
             seen: reconciler.seen,
+            notes: reconciler.notes,
             outcome,
         }
     }
@@ -280,7 +311,11 @@ impl ObjectReconciler<'_> {
         let informer = self.context.target.informer(query);
         informer.subscribe(&address, &self.context.subscriber, self.request.token);
         self.watched
-            .insert(WatchedRef { address, informer })
+            .insert(WatchedRef {
+                address,
+                informer,
+                autoscaler: None,
+            })
             .clone()
     }
 
@@ -320,5 +355,12 @@ fn being_deleted(live: &Live) -> String {
             "is being deleted, and waits for the finalizer {}",
             finalizers.join(", ")
         ),
+    }
+}
+
+fn terminating(live: &Live) -> ReconcileError {
+    ReconcileError {
+        message: being_deleted(live),
+        transient: true,
     }
 }

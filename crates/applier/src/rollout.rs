@@ -6,6 +6,8 @@ mod deadline;
 mod diagnosis;
 mod health_record;
 mod min_healthy_time;
+mod exceptions;
+mod finalizers;
 mod object_state;
 mod observation;
 mod outcomes;
@@ -23,7 +25,9 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, InstallOrder, ObjectNote};
 use relsync_cluster::{Priority, clock};
-use relsync_model::{ApplierRecord, ApplyPolicy, DesiredObjects, ObjectFailure, Suspension};
+use relsync_model::{
+    ApplierRecord, ApplyPolicy, DesiredObjects, ObjectFailure, RollbackOutlook, Suspension,
+};
 use relsync_payload::Release;
 use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
@@ -80,6 +84,15 @@ pub(crate) struct Rollout {
     /// The last `spec.retryToken` that was acted on.
     retry_token: Option<String>,
     events: Vec<ApplyEvent>,
+    is_rollback: bool,
+    /// The accepted revision, and whether it can be undone.
+    rollback_outlook: Option<(u64, RollbackOutlook)>,
+    /// The CRDs that wait for the backends of their conversion webhooks.
+    deferred_crds: Vec<usize>,
+    /// The dropped custom resources that dropped workloads have to outlive.
+    unfinalized: Vec<usize>,
+    /// No stored object is migrated before this time.
+    migrate_after: Instant,
 }
 
 /// What a rollout starts from.
@@ -112,6 +125,11 @@ impl Rollout {
             .any(HistoryEntry::is_completed);
         let objects = object_states(&release, &earlier, has_completed, applier_record.inventory);
         let mut rollout = Self {
+            is_rollback: exceptions::is_rollback(accepted.as_deref(), &applier_record.history),
+            rollback_outlook: applier_record.rollback,
+            deferred_crds: Vec::new(),
+            unfinalized: finalizers::needing_workloads(&objects),
+            migrate_after: now + exceptions::STORAGE_SWITCH,
             order: ApplyOrder::new(release.clone()),
             work_queue: WorkQueue::new(objects.len()),
             default_namespace: release.info.default_namespace.as_str().into(),
@@ -163,6 +181,7 @@ impl Rollout {
             suspension: self.suspension,
             failures: self.failures.clone(),
             retry_token: self.retry_token.clone(),
+            rollback: self.rollback_outlook.clone(),
             progress_millis: self.progress_millis(Instant::now()),
         }
     }
@@ -291,6 +310,13 @@ impl Rollout {
             self.advance(now);
             let mut settled_here = false;
             while let Some((index, priority)) = self.work_queue.next(now) {
+                if self.postpones_migration(index, now) {
+                    continue;
+                }
+                if self.postpones_pruning(index, now) {
+                    settled_here = true;
+                    continue;
+                }
                 match self.desired_state(index) {
                     Some(desired) => requests.push(self.request(index, desired, priority)),
                     None => {
@@ -345,6 +371,7 @@ impl Rollout {
         };
         match object.lifecycle {
             _ if self.policy.is_unmanaged(&object.entry.id) => None,
+            Lifecycle::Desired if self.deferred_crds.contains(&index) => Some(previous(None)),
             Lifecycle::Desired if self.order.is_reached(index) || self.is_due_early(index) => {
                 Some(DesiredState::Applied {
                     manifest: own(),
@@ -395,6 +422,7 @@ impl Rollout {
             token: index,
             desired,
             entry: object.entry.clone(),
+            previous: object.previous_manifest().cloned(),
             watched: object.watched.clone(),
             default_namespace,
             policy: self.policy.clone(),
@@ -418,14 +446,30 @@ impl Rollout {
     }
 
     fn note_desired(&mut self) {
-        if !self.obsolete().is_empty() {
-            let own = self.objects[..self.obsolete().start].iter();
-            self.desired = Arc::new(DesiredObjects {
-                manifests: self.release.objects.iter().map(|it| it.hash).collect(),
-                uids: own
-                    .filter_map(|it| Some(it.seen.as_ref()?.uid.clone()))
-                    .collect(),
-            });
+        let deletions = self
+            .release
+            .objects
+            .iter()
+            .filter(|it| it.directives.delete);
+        let (own, obsolete) = self.objects.split_at(self.obsolete().start);
+        if obsolete.is_empty() && deletions.clone().next().is_none() {
+            return;
         }
+        let pruned = obsolete.iter().map(|it| &it.entry).filter(|it| it.prune);
+        let dropped = pruned.map(|it| &it.id).chain(deletions.map(|it| &it.id));
+        self.desired = Arc::new(DesiredObjects {
+            manifests: self.release.objects.iter().map(|it| it.hash).collect(),
+            uids: own
+                .iter()
+                .filter_map(|it| Some(it.seen.as_ref()?.uid.clone()))
+                .collect(),
+            dropped: dropped
+                .filter(|id| !self.policy.is_unmanaged(id))
+                .cloned()
+                .collect(),
+            kept_converters: (own.iter())
+                .filter_map(|it| it.entry.kept.as_ref()?.conversion_service.clone())
+                .collect(),
+        });
     }
 }

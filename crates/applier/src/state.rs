@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relsync_api::{Condition, HistoryEntry, ObjectNote, Override, Progress};
-use relsync_model::{ApplyPolicy, Reason, truncate};
+use relsync_model::{ApplyPolicy, Reason, RollbackOutlook, truncate};
 use relsync_payload::ObjectId;
 
 pub(crate) const MAX_MESSAGE_BYTES: usize = 600;
@@ -17,6 +17,8 @@ pub struct ApplyState {
     pub revision: Option<u64>,
     /// The history, exactly as it is stored.
     pub history: Vec<HistoryEntry>,
+    /// Whether the accepted release can be undone; none if the release before it cannot be read.
+    pub rollback: Option<RollbackOutlook>,
     /// How far the rollout has come.
     pub progress: Progress,
     /// What it waits for.

@@ -2,6 +2,7 @@
 
 mod rebuild_inventory;
 mod record_writer;
+mod rollback_outlook;
 
 use std::{sync::Arc, time::Duration};
 
@@ -138,6 +139,15 @@ impl Applier {
                     .await;
         }
         let accepted = last.filter(|_| !policy.teardown);
+        if let Some(accepted) = &accepted {
+            rollback_outlook::refresh(
+                &mut carryover.applier_record,
+                &self.store,
+                accepted,
+                &earlier,
+            )
+            .await;
+        }
         let release = match &accepted {
             Some(accepted) => accepted.release().clone(),
             None => {
@@ -201,7 +211,7 @@ impl Applier {
         let context = Arc::new(ApplyContext {
             name: self.name.clone(),
             target: self.target.clone(),
-            decider: Decider::new(&self.store, &self.target),
+            decider: Decider::new(&self.store, &self.target, rollout.is_rollback()),
             judge: HealthJudge::new(&self.target),
             subscriber,
         });

@@ -255,8 +255,17 @@ impl Cluster {
 
     /// Deletes the object that `meta` describes, and no later version of it or new object of the same name.
     pub async fn delete(&self, address: &ObjectRef, meta: &crate::Meta) -> Result<(), ApiError> {
+        self.delete_with(address, meta, "Background").await
+    }
+
+    pub(crate) async fn delete_with(
+        &self,
+        address: &ObjectRef,
+        meta: &crate::Meta,
+        propagation: &str,
+    ) -> Result<(), ApiError> {
         let options = json!({
-            "propagationPolicy": "Background",
+            "propagationPolicy": propagation,
             "preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version},
         });
         match self

@@ -4,8 +4,10 @@
 //! full of large CRDs stays small in memory.
 
 mod backoff;
+mod claims;
 mod client;
 pub mod clock;
+mod collision;
 mod connections;
 mod error;
 mod fence;
@@ -29,4 +31,4 @@ pub use relsync_model::{CachedMeta, JobEnd};
 pub use resource::{ApiResource, ObjectRef};
 pub use tasks::{off_thread, rejoin};
 pub use warnings::PodSecurityLevel;
-pub use write::{Write, WriteError};
+pub use write::{Occasion, Write, WriteError, Written};

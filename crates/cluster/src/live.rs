@@ -19,6 +19,8 @@ pub struct Live {
     pub meta: Meta,
     /// What the API server warned of in the reply that held it.
     pub warnings: Vec<String>,
+    /// The HorizontalPodAutoscaler that has its replica count, if [`Cluster::read_for`](crate::Cluster::read_for) found one.
+    pub autoscaler: Option<Arc<str>>,
     json: Bytes,
 }
 
@@ -54,16 +56,44 @@ pub(crate) struct ManagedFields {
 }
 
 impl ManagedFields {
+    /// The entry of an apply of relsync's that set `fields`.
+    pub fn our_apply(api_version: &str, fields: &Value) -> Self {
+        Self {
+            manager: FIELD_MANAGER.to_owned(),
+            operation: "Apply".to_owned(),
+            api_version: api_version.to_owned(),
+            fields_type: "FieldsV1".to_owned(),
+            fields_v1: serde_json::value::to_raw_value(fields).ok(),
+            ..Self::default()
+        }
+    }
+
     pub fn is_our_apply(&self) -> bool {
         self.manager == FIELD_MANAGER && self.operation == "Apply" && self.subresource.is_empty()
+    }
+
+    /// Whether it records an apply or a patch of relsync's.
+    pub fn is_ours(&self) -> bool {
+        self.manager == FIELD_MANAGER && self.subresource.is_empty()
     }
 
     pub fn text(&self) -> &str {
         self.fields_v1.as_deref().map_or("{}", RawValue::get)
     }
 
+    /// The field set. A Secret's `stringData` is tracked under that name, but stored in `data`.
     pub fn fields(&self) -> Value {
-        serde_json::from_str(self.text()).unwrap_or_default()
+        let mut fields: serde_json::Map<_, _> =
+            serde_json::from_str(self.text()).unwrap_or_default();
+        if self.api_version == "v1"
+            && let Some(Value::Object(keys)) = fields.remove("f:stringData")
+            && let Value::Object(data) = fields
+                .entry("f:data")
+                .or_insert_with(|| serde_json::json!({}))
+        {
+            data.extend(keys);
+        }
+        fields.into()
     }
 }
 
@@ -84,11 +114,10 @@ impl Meta {
         self.annotations.get(HASH_ANNOTATION)?.parse().ok()
     }
 
-    /// Whether an annotation forbids pruning it.
+    /// Whether an annotation or a label forbids pruning it.
     pub fn opts_out_of_pruning(&self) -> bool {
-        self.annotations
-            .get("relsync.dev/prune")
-            .is_some_and(|value| value == "false")
+        let mark = |key: &str| self.annotations.get(key).or(self.labels.get(key));
+        relsync_payload::forbids_pruning(|key| mark(key).map(String::as_str))
     }
 
     /// Whether relsync has applied to it. A copied label does not make this true.
@@ -157,6 +186,7 @@ impl Live {
         Ok(Self {
             meta: metadata,
             warnings: Vec::new(),
+            autoscaler: None,
             json,
         })
     }

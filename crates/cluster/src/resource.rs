@@ -93,6 +93,12 @@ impl ApiResource {
     }
 }
 
+impl From<&relsync_model::crd::CustomKind> for ApiResource {
+    fn from(it: &relsync_model::crd::CustomKind) -> Self {
+        Self::new(&it.api_version, &it.kind, &it.plural, it.namespaced)
+    }
+}
+
 impl ObjectRef {
     pub(crate) fn collection(&self) -> String {
         self.resource.collection(&self.namespace)

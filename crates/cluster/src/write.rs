@@ -1,23 +1,28 @@
-//! Server-side apply, and the few things that it needs help with.
+//! Server-side apply, and what it needs help with so that an update gives what an install gives.
 //!
 //! The applier, the DryRun check and `relsync plan` all write through here, so a dry run says
 //! what the real write will do.
 
+mod derived;
 mod field_conflicts;
 mod field_set;
+mod immutable;
 mod managers;
-
 mod preserve_fields;
+mod recovery;
+mod recreate;
 
 use bytes::Bytes;
 use http::Method;
-use relsync_model::may_recreate;
+use relsync_model::{InventoryEntry, Kept, is_workload, stateful_set};
 use relsync_payload::{ContentHash, Object};
 use serde_json::{Value, json};
 
+use self::managers::Adoption;
 use crate::{
     ApiError, Cluster, Live, ObjectRef, Patch,
     client::{Call, write_options},
+    live::ManagedFields,
 };
 
 /// One object to apply.
@@ -31,29 +36,89 @@ pub struct Write<'a> {
     pub ignored: &'a [String],
     /// Whether to only ask what would happen.
     pub dry_run: bool,
+    /// What the object was given before.
+    pub occasion: Occasion<'a>,
+    /// Whether a field that cannot change keeps its live value, and the rest is applied.
+    pub is_rollback: bool,
+}
+
+/// Why a manifest is applied.
+#[derive(Clone, Copy, Debug)]
+pub enum Occasion<'a> {
+    /// The object is created, or adopted from another installer.
+    First,
+    /// relsync gave the object another manifest: this one, if it is known.
+    Update(Option<&'a Object>),
+    /// The object was given this manifest before.
+    Repair,
+}
+
+impl<'a> Occasion<'a> {
+    /// The occasion of applying `object`, which `is_labelled` if it exists with a release's label.
+    pub fn of(
+        object: &Object,
+        entry: &InventoryEntry,
+        previous: Option<&'a Object>,
+        is_labelled: bool,
+    ) -> Self {
+        match &entry.applied {
+            Some(applied) if applied.manifest == object.hash => Self::Repair,
+            None if !is_labelled => Self::First,
+            _ => Self::Update(previous),
+        }
+    }
+}
+
+/// The result of an apply.
+#[derive(Debug)]
+pub struct Written {
+    /// The object as it is now, or would be after a dry run.
+    pub live: Live,
+    /// The fields that kept their live values, if some had to.
+    pub kept: Option<Kept>,
 }
 
 /// Why an object was not applied.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum WriteError {
-    /// The only obstacle is that these fields cannot change on the live object.
+    /// The manifest is valid for a new object, but these fields of the live one cannot change so.
     #[error(
-        "{} cannot be changed; keep the value, rename the object or, unless it is storage, annotate it with relsync.dev/recreate: \"true\"",
-        .0.join(", ")
+        "{} cannot be changed; keep the value, rename the object or, unless it is storage, annotate it with relsync.dev/recreate: \"true\". The API server says: {error}",
+        fields.join(", ")
     )]
-    Immutable(Vec<String>),
+    Immutable {
+        /// The fields, as the API server names them.
+        fields: Vec<String>,
+        /// The API server's answer to the update.
+        error: ApiError,
+    },
     /// An immutable field changes, the object may be recreated, and a create would be admitted.
     #[error("an immutable field changes, so it must be recreated")]
     NeedsRecreate,
     /// A dry run cannot tell, since the live object's managedFields must be migrated first.
     #[error("its managedFields name an API version that is no longer served")]
     NeedsMigration,
+    /// The CRD is valid, but drops a version that `status.storedVersions` lists.
+    #[error("it drops a version that objects are stored in, so they must be migrated first")]
+    NeedsStorageMigration,
     /// Anything else.
     #[error(transparent)]
     Api(#[from] ApiError),
 }
 
-impl Write<'_> {
+impl<'a> Write<'a> {
+    /// A real write of `object` with no ignored field, which adopts what is there.
+    pub fn new(object: &'a Object, address: &'a ObjectRef) -> Self {
+        Self {
+            object,
+            address,
+            ignored: &[],
+            dry_run: false,
+            occasion: Occasion::First,
+            is_rollback: false,
+        }
+    }
+
     /// Whether the live object has a say in what is applied, and so must be read first.
     pub fn needs_live(&self) -> bool {
         !self.ignored.is_empty() || preserve_fields::is_scalable(self.object)
@@ -64,7 +129,7 @@ impl Live {
     /// [`Live::content_hash`] under the manifest `object`, less the fields that others may change.
     pub fn managed_content_hash(&self, object: &Object, ignored: &[String]) -> ContentHash {
         let mut ignored: Vec<_> = ignored.iter().map(String::as_str).collect();
-        if preserve_fields::leaves_replicas(object, self) {
+        if preserve_fields::leaves_replicas(object, self.autoscaler.is_some()) {
             ignored.push(preserve_fields::REPLICAS);
         }
         self.content_hash(&ignored)
@@ -72,141 +137,242 @@ impl Live {
 }
 
 impl Cluster {
-    /// Applies `write`. `live` is the object as just read, if [`Write::needs_live`] and it exists.
-    pub async fn apply(&self, write: Write<'_>, live: Option<&Live>) -> Result<Live, WriteError> {
-        let applied = match self.apply_once(write, live).await {
-            Ok(applied) => applied,
-            Err(error) => self.recover_from_error(write, error).await?,
+    /// Applies `write`. `live` is from [`Cluster::read_for`], if [`Write::needs_live`] and it exists.
+    pub async fn apply(
+        &self,
+        write: Write<'_>,
+        live: Option<&Live>,
+    ) -> Result<Written, WriteError> {
+        let autoscaler = live.and_then(|live| live.autoscaler.clone());
+        let spares_claims = write.is_rollback
+            && autoscaler.is_none()
+            && write.object.id.is("apps", "StatefulSet")
+            && live.is_some_and(|live| {
+                stateful_set::scaling_deletes_claims(
+                    &live.field("spec"),
+                    &manifest(write.object)["spec"],
+                )
+            });
+        let new_writer = |dry_run| Writer {
+            cluster: self,
+            write: Write { dry_run, ..write },
+            leaves_replicas: spares_claims
+                || preserve_fields::leaves_replicas(write.object, autoscaler.is_some()),
+            held: Vec::new(),
+            adoption: None,
+            is_replaced: false,
+            has_no_stale_values: false,
         };
-        let Some(adoption) = managers::Adoption::of(write.object, &applied.meta) else {
-            return Ok(applied);
-        };
-        if write.dry_run {
-            // A dry run stores no managedFields for a second apply to go by, so the fields are removed here.
-            let patch = adoption.removal_patch(&applied.value());
-            return Ok(self.patch_at_version(write, &applied, patch).await?);
+        let (mut writer, mut replacement) = (new_writer(write.dry_run), None);
+        // A second write would start a second rollout of Pods, so stale values are looked for first.
+        if !write.dry_run
+            && is_workload(&write.object.id)
+            && matches!(write.occasion, Occasion::Update(_))
+        {
+            let mut trial = new_writer(true);
+            match Box::pin(trial.run(live.cloned())).await {
+                Ok(result) if trial.is_replaced => {
+                    (writer.held, writer.adoption, replacement) =
+                        (trial.held, trial.adoption, Some(result));
+                }
+                result => writer.has_no_stale_values = result.is_ok(),
+            }
         }
-        // Once relsync owns the former installer's fields, a second apply removes those that the manifest lacks.
-        let live = self
-            .patch_at_version(
-                write,
-                &applied,
-                vec![managers::replace(adoption.into_entries())],
-            )
-            .await?;
-        Ok(self.apply_once(write, Some(&live)).await?)
+        let mut live = match replacement {
+            Some(replacement) => Box::pin(writer.commit(replacement)).await?,
+            None => writer.run(live.cloned()).await?,
+        };
+        live.autoscaler = autoscaler;
+        let fields = writer.held.iter().map(|it| it[1..].replace('/', "."));
+        let kept =
+            Kept::fields(&Vec::from_iter(fields)).or_else(|| spares_claims.then(Kept::replicas));
+        Ok(Written { live, kept })
     }
 
-    async fn apply_once(&self, write: Write<'_>, live: Option<&Live>) -> Result<Live, ApiError> {
-        let body = match live.and_then(|live| preserve_fields::to_live(write, live)) {
-            Some(preserved) => preserved.to_string().into(),
-            None => Bytes::copy_from_slice(write.object.body.get().as_bytes()),
+    /// Makes a plain dry run of `object` at `address`, which may be in another namespace than its own.
+    pub async fn validate_at(&self, object: &Object, address: &ObjectRef) -> Result<(), ApiError> {
+        let mut body = manifest(object);
+        body["metadata"]["namespace"] = json!(address.namespace);
+        let sent = self.send_apply(address, body.to_string().into(), true, true);
+        sent.await.map(drop)
+    }
+
+    async fn send_apply(
+        &self,
+        address: &ObjectRef,
+        body: Bytes,
+        dry_run: bool,
+        force: bool,
+    ) -> Result<Live, ApiError> {
+        let path = format!("{}{}&force={force}", address.path(), write_options(dry_run));
+        let call = Call {
+            content_type: "application/apply-patch+yaml",
+            body,
+            ..Call::new(Method::PATCH, path)
         };
-        let path = format!(
-            "{}{}&force=true",
-            write.address.path(),
-            write_options(write.dry_run)
-        );
-        let content_type = "application/apply-patch+yaml";
-        let result = self
-            .object(Call {
-                content_type,
-                body,
-                ..Call::new(Method::PATCH, path)
-            })
-            .await;
-        match result {
+        match self.object(call).await {
             Err(error) if error.is_unknown_kind() => {
-                let resource = &write.address.resource;
+                let resource = &address.resource;
                 self.forget(resource);
-                Err(ApiError::NotServed(format!(
-                    "{} in {}",
-                    resource.kind(),
-                    resource.api_version()
-                )))
+                let (kind, api_version) = (resource.kind(), resource.api_version());
+                Err(ApiError::NotServed(format!("{kind} in {api_version}")))
             }
             result => result,
         }
     }
+}
 
-    /// Gets past an error that is due to the live object's past and not to the manifest.
-    async fn recover_from_error(
-        &self,
-        write: Write<'_>,
-        error: ApiError,
-    ) -> Result<Live, WriteError> {
-        let causes = error.causes();
-        if !causes.is_empty() && causes.iter().all(|cause| cause.immutable) {
-            if may_recreate(write.object) {
-                self.could_create(write).await?;
-                return Err(WriteError::NeedsRecreate);
-            }
-            return Err(WriteError::Immutable(
-                causes.iter().map(|c| c.field.clone()).collect(),
-            ));
-        }
-        let stale_version = error.is_stale_field_manager();
-        if !stale_version && error.code() != Some(422) {
-            return Err(error.into());
-        }
-        let Some(live) = self.get(write.address).await? else {
-            return Err(error.into());
+/// One apply under way.
+struct Writer<'a> {
+    cluster: &'a Cluster,
+    write: Write<'a>,
+    leaves_replicas: bool,
+    /// JSON pointers to the fields that keep their live values, because they cannot change.
+    held: Vec<String>,
+    /// The adoption that has been found. A dry run cannot store it, and so has to allow for it.
+    adoption: Option<Adoption>,
+    /// Whether the object was replaced as a whole, which settles an adoption too.
+    is_replaced: bool,
+    /// Whether a dry run has shown that no derived value needs refreshing.
+    has_no_stale_values: bool,
+}
+
+impl Writer<'_> {
+    async fn run(&mut self, mut live: Option<Live>) -> Result<Live, WriteError> {
+        let Write {
+            address,
+            occasion,
+            dry_run,
+            ..
+        } = self.write;
+        let mut is_first = matches!(occasion, Occasion::First);
+        // Forcing would erase the evidence of who installed the object: their hold on its fields.
+        let unforced = match is_first && live.is_none() {
+            true => Some(
+                self.cluster
+                    .send_apply(address, self.body(None), dry_run, false)
+                    .await,
+            ),
+            false => None,
         };
-        let operations = match (stale_version, write.dry_run) {
-            (true, true) => return Err(WriteError::NeedsMigration),
-            (true, false) => {
-                let api_version = write.address.resource.api_version();
-                vec![managers::replace(managers::migrate(
-                    &live.meta,
-                    api_version,
-                ))]
+        let applied = match unforced {
+            Some(Err(error))
+                if !matches!(error.code(), Some(409 | 422)) && !error.is_stale_field_manager() =>
+            {
+                return Err(error.into());
             }
-            (false, _) => {
-                field_conflicts::operations(&manifest(write.object), &live.value(), causes)
+            Some(Ok(applied)) => applied,
+            refused => {
+                if refused.is_some() {
+                    live = self.cluster.get(address).await?;
+                }
+                if let Some(live) = &mut live {
+                    is_first &= !live.meta.is_applied_by_relsync();
+                    Box::pin(self.adopt(live, is_first)).await?;
+                }
+                is_first = false;
+                match self.apply_once(live.as_ref()).await {
+                    Ok(applied) => applied,
+                    Err(error) => Box::pin(self.recover_from_error(error)).await?,
+                }
             }
         };
-        if operations.is_empty() {
-            return Err(error.into());
+        Box::pin(self.settle(applied, is_first)).await
+    }
+
+    /// Moves the fields of `live`'s former installers to relsync, if it has any. The next apply then
+    /// removes those that the manifest lacks.
+    async fn adopt(&mut self, live: &mut Live, is_first: bool) -> Result<bool, ApiError> {
+        let Some(adoption) = Adoption::of(self.write, &live.meta, is_first) else {
+            return Ok(false);
+        };
+        let entries = adoption.entries(&live.meta, self.write.address.resource.api_version());
+        if self.write.dry_run {
+            live.meta.managed_fields = entries;
+        } else {
+            *live = self
+                .patch_at_version(live, vec![managers::replace(entries)])
+                .await?;
         }
-        match self.patch_at_version(write, &live, operations).await {
-            // The patch holds only part of the manifest, so the rest has yet to be admitted.
-            Ok(patched) if write.dry_run => Ok(self.could_create(write).await.map(|()| patched)?),
-            Ok(patched) => Ok(self.apply_once(write, Some(&patched)).await?),
-            Err(other) if other.is_transient() => Err(other.into()),
-            // The manifest's own value is invalid, which the first error says best.
-            Err(_) => Err(error.into()),
+        self.adoption.get_or_insert(adoption);
+        Ok(true)
+    }
+
+    /// Removes what former installers set, and then what the server derived from earlier manifests.
+    async fn settle(&mut self, mut applied: Live, is_first: bool) -> Result<Live, WriteError> {
+        if self.is_replaced {
+            return Ok(applied);
+        }
+        if !self.write.dry_run {
+            if self.adopt(&mut applied, is_first).await? {
+                applied = match self.apply_once(Some(&applied)).await {
+                    Ok(applied) => applied,
+                    Err(error) => self.recover_from_error(error).await?,
+                };
+            }
+        } else if let Some(adoption) = self
+            .adoption
+            .take()
+            .or_else(|| Adoption::of(self.write, &applied.meta, is_first))
+        {
+            let mut after = adoption.remove_from(&applied);
+            self.restore_preserved(&mut after, &applied.value());
+            self.adoption = Some(adoption);
+            applied = match self.replace(&applied, after, true).await {
+                Ok(replaced) => replaced,
+                Err(error) => self.recover_from_error(error).await?,
+            };
+        }
+        let is_update =
+            matches!(self.write.occasion, Occasion::Update(_)) || self.adoption.is_some();
+        match is_update && !self.is_replaced && !self.has_no_stale_values {
+            true => Ok(self.refresh_derived(applied).await?),
+            false => Ok(applied),
         }
     }
 
-    /// Has the manifest judged by itself, such as before its object is deleted: a create may be refused
-    /// where an update is not. The server finds that the name is taken only after it has admitted the object.
-    async fn could_create(&self, write: Write<'_>) -> Result<(), ApiError> {
-        let path = write.address.collection() + &write_options(true);
-        let body = Bytes::copy_from_slice(write.object.body.get().as_bytes());
-        match self
-            .call(Call {
-                body,
-                ..Call::new(Method::POST, path)
-            })
+    /// Whether `entry` is neither relsync's nor a former installer's.
+    fn is_other(&self, entry: &ManagedFields) -> bool {
+        !entry.is_ours() && !self.adoption.as_ref().is_some_and(|it| it.takes(entry))
+    }
+
+    async fn apply_once(&self, live: Option<&Live>) -> Result<Live, ApiError> {
+        let Write {
+            address, dry_run, ..
+        } = self.write;
+        self.cluster
+            .send_apply(address, self.body(live), dry_run, true)
             .await
-        {
-            Err(error) if !error.is_already_taken() => Err(error),
-            _ => Ok(()),
-        }
+    }
+
+    /// Replaces exactly the version `live` of the object with `value`.
+    async fn replace(&self, live: &Live, value: Value, dry_run: bool) -> Result<Live, ApiError> {
+        let operations = vec![json!({"op": "replace", "path": "", "value": value})];
+        self.send_patch(live, operations, dry_run).await
     }
 
     /// Patches exactly the version of the object that `operations` were worked out from.
     async fn patch_at_version(
         &self,
-        write: Write<'_>,
+        live: &Live,
+        operations: Vec<Value>,
+    ) -> Result<Live, ApiError> {
+        self.send_patch(live, operations, self.write.dry_run).await
+    }
+
+    async fn send_patch(
+        &self,
         live: &Live,
         mut operations: Vec<Value>,
+        dry_run: bool,
     ) -> Result<Live, ApiError> {
         let version = &live.meta.resource_version;
         operations
             .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
-        let path = write.address.path() + &write_options(write.dry_run);
-        self.patch_at(path, Patch::Json(&operations.into())).await
+        let path = self.write.address.path() + &write_options(dry_run);
+        self.cluster
+            .patch_at(path, Patch::Json(&operations.into()))
+            .await
     }
 }
 

@@ -29,8 +29,6 @@ pub(crate) use self::{
     summary::summarise,
 };
 
-pub use crd_safety::ObjectValidator;
-
 use std::{future::ready, sync::Arc};
 
 use futures::{
@@ -142,7 +140,8 @@ pub(crate) fn needs_objects(check: &CheckName) -> bool {
 pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
     let policy = ApplyPolicy::new(input.spec, false);
     let delta = Delta::new(input.baseline, input.candidate, &policy);
-    let decider = Decider::new(input.store, input.target);
+    let is_rollback = relsync_model::is_rollback(&input.baseline.history, input.image);
+    let decider = Decider::new(input.store, input.target, is_rollback);
     let actions = LazyActions::new();
     let mut checks = start(input, &delta, &decider, &actions);
     checks.retain(|(name, _)| {

@@ -39,7 +39,6 @@ pub use acceptance_policy::{AcceptancePolicy, DefaultPolicy, TrustInput, Update}
 pub use candidate::RollbackSettings;
 pub use capacity::Capacity;
 pub use channel_input::{AutoUpdateTarget, ChannelInput, KnownRisk};
-pub use checks::ObjectValidator;
 pub use context::{LoadContext, Options, registry_client};
 pub use downloads::Downloads;
 pub use driver::Loader;

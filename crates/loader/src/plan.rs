@@ -6,8 +6,9 @@ mod redact;
 pub use changes::Change;
 pub use redact::comparable;
 
-use relsync_api::{Candidate, ClusterRelease, LoadStep, Override};
+use relsync_api::{Candidate, ClusterRelease, LoadStep, Override, payload_digest};
 use relsync_cluster::clock;
+use relsync_model::{RollbackOutlook, is_rollback};
 use relsync_source::Reference;
 use relsync_store::StoreError;
 
@@ -35,6 +36,8 @@ pub struct Plan {
     pub overrides: Vec<Override>,
     /// Which render settings it would get, if it is a rollback and they have changed since it ran.
     pub rollback_settings: Option<RollbackSettings>,
+    /// Whether the update could be undone; none if the payload is the installed one or the first.
+    pub undo: Option<RollbackOutlook>,
 }
 
 /// Why there is no preview.
@@ -105,9 +108,21 @@ pub async fn run(
     if let Some((LoadStep::RetrievePayload, cause)) = rejection {
         return Err(PlanError::Retrieve(cause));
     }
-    let mut changes = Vec::new();
+    let (mut changes, mut undo) = (Vec::new(), None);
     if let Some(loaded) = &outcome.loaded {
-        changes = changes::find(context, &spec, &baseline, &loaded.release).await;
+        let image = loaded.image.to_string();
+        let goes_back = is_rollback(&baseline.history, &image);
+        changes = changes::find(
+            context,
+            &spec,
+            &baseline,
+            &loaded.release,
+            goes_back,
+        )
+        .await;
+        undo = (baseline.completed.as_ref())
+            .filter(|completed| payload_digest(&completed.image) != payload_digest(&image))
+            .map(|completed| RollbackOutlook::new(&loaded.release, Some(&completed.release)));
     }
     Ok(Plan {
         accepted: accepted.map(|accepted| accepted.version().to_string()),
@@ -115,6 +130,7 @@ pub async fn run(
         rejection,
         changes,
         overrides: spec.overrides,
+        undo,
         rollback_settings: outcome.loaded.and_then(|it| it.rollback_settings),
     })
 }

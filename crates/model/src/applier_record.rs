@@ -6,7 +6,7 @@ use relsync_api::{HistoryEntry, HistoryState, ObjectNote, Time};
 use relsync_payload::{ContentHash, Object, ObjectId};
 use serde::{Deserialize, Serialize};
 
-use crate::{AcceptanceInfo, CachedMeta};
+use crate::{AcceptanceInfo, CachedMeta, Kept, RollbackOutlook};
 
 const MAX_HISTORY: usize = 50;
 /// The API server gives up on a request after a minute.
@@ -34,6 +34,9 @@ pub struct ApplierRecord {
     /// The last `spec.retryToken` that was acted on, so that a restart runs no Job a second time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_token: Option<String>,
+    /// The accepted revision, and whether it can be undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<(u64, RollbackOutlook)>,
 }
 
 /// An object that cannot be applied or pruned, or is unhealthy.
@@ -62,6 +65,21 @@ pub struct FailedJob {
     /// Whether a retry has asked for it to be deleted and run again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retried: bool,
+}
+
+/// How far the migration of a CRD's stored objects has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Migration {
+    /// The CRD's generation. If that changes, objects may have been stored in another version again.
+    pub generation: i64,
+    /// How many objects have been rewritten.
+    pub done: u64,
+    /// The last of them, as `NAMESPACE/NAME`, by which lists are ordered.
+    pub last: String,
+    /// The token of the next page. It expires within minutes, so it is not stored.
+    #[serde(skip)]
+    pub token: String,
 }
 
 /// The last suspension of a rollout, whose deadline starts again when it is resumed.
@@ -114,6 +132,15 @@ pub struct InventoryEntry {
     /// When pruning saw it gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gone_since: Option<Time>,
+    /// What differs from the manifest that it was last given, and has to stay so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Box<Kept>>,
+    /// The HorizontalPodAutoscaler that has its replica count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autoscaler: Option<Arc<str>>,
+    /// The migration of its stored objects, if it is a CRD and one is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Box<Migration>>,
 }
 
 /// An object as it was when it matched its manifest. While it stays so, a restart need not read it.
@@ -170,6 +197,9 @@ impl InventoryEntry {
             keeps_drift: false,
             pruning: false,
             gone_since: None,
+            kept: None,
+            autoscaler: None,
+            migration: None,
         }
     }
 
@@ -193,6 +223,9 @@ impl InventoryEntry {
             finished: self.finished,
             failed: self.failed,
             keeps_drift: self.keeps_drift,
+            kept: self.kept,
+            autoscaler: self.autoscaler,
+            migration: self.migration,
             ..Self::new(object)
         }
     }

@@ -9,7 +9,7 @@ use relsync_api::DriftPolicy;
 use relsync_payload::Object;
 
 use crate::{
-    ApplyPolicy, Dependent, DesiredObjects, InventoryEntry, JobEnd, LiveFacts, Owner, Reason,
+    ApplyPolicy, Dependent, DesiredObjects, InventoryEntry, JobEnd, Kept, LiveFacts, Owner, Reason,
     ownership::Ownership,
 };
 
@@ -47,8 +47,10 @@ pub enum Action {
     /// Its manifest is applied over it.
     Update,
     /// It is deleted and created again. An update becomes this when the API server finds an
-    /// immutable field changed and the object [`may_recreate`].
+    /// immutable field changed and the object [`may_recreate`]. A failed Job gets it for any change.
     Recreate,
+    /// It stays as it is, since its manifest would lose stored data.
+    Keep(Kept),
     /// It differs from its manifest, which is reported and left as it is.
     ReportDrift,
     /// It is deleted.
@@ -94,6 +96,10 @@ pub enum OrphanCause {
     Shared,
     /// Another release is to take it over, and this one is being deleted.
     TakenOver,
+    /// A rollback drops it, and deleting it would delete stored data.
+    HoldsData,
+    /// A rollback drops it, and keeps a CRD whose conversion webhook may need it.
+    ServesKeptCrd,
 }
 
 /// What an object waits for.
@@ -214,7 +220,12 @@ fn existing(
     match intent {
         Intent::AwaitUpdate(_) => Action::ReportDrift,
         _ if is_drift && policy.drift == DriftPolicy::Report => Action::ReportDrift,
-        _ => Action::Update,
+        // A Job that has failed never starts again, whichever of its fields change.
+        _ if !is_drift && matches!(live.meta.job_end, Some(JobEnd::Failed(_))) => Action::Recreate,
+        _ => live
+            .data_at_risk
+            .clone()
+            .map_or(Action::Update, Action::Keep),
     }
 }
 
@@ -234,11 +245,19 @@ fn prune(
         Owner::Unlabelled => has_our_uid,
         Owner::Gone | Owner::Other { .. } => false,
     };
+    let drops_converter = || {
+        desired
+            .kept_converters
+            .iter()
+            .any(|it| desired.dropped.contains(it))
+    };
     match &live.dependent {
         _ if !is_ours || desired.includes(&live.meta) => Action::None(NoAction::NotOurs),
         _ if policy.is_unmanaged(&entry.id) => Action::Wait(WaitCause::Unmanaged),
         _ if live.is_terminating => Action::Wait(WaitCause::Terminating),
         _ if !entry.prune || live.opts_out_of_pruning => Action::Orphan(OrphanCause::NotPrunable),
+        _ if drops_converter() && !policy.teardown => Action::Orphan(OrphanCause::ServesKeptCrd),
+        Some(Dependent::StoredData) => Action::Orphan(OrphanCause::HoldsData),
         Some(Dependent::SharingRelease) => Action::Orphan(OrphanCause::Shared),
         Some(Dependent::TakingRelease(_)) if policy.teardown => {
             Action::Orphan(OrphanCause::TakenOver)
@@ -282,6 +301,12 @@ impl fmt::Display for OrphanCause {
             }
             Self::Shared => "is not pruned, since another release ships it too",
             Self::TakenOver => "is kept for another release to take over",
+            Self::HoldsData => {
+                "is not pruned by a rollback, since stored data would be deleted with it"
+            }
+            Self::ServesKeptCrd => {
+                "is not pruned, since the conversion webhook of a CRD that stays may need it"
+            }
         })
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use relsync_payload::ContentHash;
+use relsync_payload::{ContentHash, ObjectId};
 
-use crate::Owner;
+use crate::{Kept, Owner};
 
 /// What an informer's cache keeps of an object.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +50,8 @@ pub struct LiveFacts {
     pub opts_out_of_pruning: bool,
     /// Who still needs it. Looked up only for an object that would otherwise be pruned.
     pub dependent: Option<Dependent>,
+    /// Why going back to the manifest would lose stored data. Looked up only for a CRD in a rollback.
+    pub data_at_risk: Option<Kept>,
 }
 
 impl LiveFacts {
@@ -63,6 +65,7 @@ impl LiveFacts {
             is_applied_by_relsync: false,
             opts_out_of_pruning: false,
             dependent: None,
+            data_at_risk: None,
         }
     }
 }
@@ -76,6 +79,8 @@ pub enum Dependent {
     TakingRelease(Arc<str>),
     /// This Pod refers to the versioned ConfigMap or Secret.
     Pod(Arc<str>),
+    /// A rollback drops it, and it holds stored data or owns a claim.
+    StoredData,
 }
 
 /// The objects that a release has. An obsolete inventory entry that turns out to be one of them
@@ -86,6 +91,10 @@ pub struct DesiredObjects {
     pub manifests: HashSet<ContentHash>,
     /// The UIDs of those that exist.
     pub uids: HashSet<Arc<str>>,
+    /// The objects that the release is going to prune or delete.
+    pub dropped: Vec<ObjectId>,
+    /// The Services that convert the objects of the CRDs that a rollback has kept.
+    pub kept_converters: Vec<ObjectId>,
 }
 
 impl DesiredObjects {

@@ -90,6 +90,16 @@ pub enum Reason {
     Contested,
     /// The release dropped the object and left it in the cluster.
     Spared,
+    /// The object, or a part of it, cannot go back to its manifest and stays as it is.
+    Kept,
+    /// The objects that are stored under the CRD are being rewritten in its storage version.
+    Migrating,
+    /// A rollback would leave some objects as they are.
+    LeavesObjects,
+    /// The checks would refuse a rollback.
+    WouldBeRefused,
+    /// No other release has completed.
+    NoPreviousRelease,
     /// The object is being deleted.
     Terminating,
     /// The object is kept for another release to take over.

@@ -9,14 +9,46 @@ pub(crate) const PROFILE: &str = "relsync.dev/profile";
 const KNOWN: &str =
     "capability, create-only, delete, failed-when, profile, prune, ready-when, recreate, versioned";
 
+/// The keys, and their values, by which Helm, Flux and Argo CD are told not to delete an object.
+const KEEP_MARKS: [(&str, &[&str]); 3] = [
+    ("helm.sh/resource-policy", &["keep"]),
+    ("kustomize.toolkit.fluxcd.io/prune", &["disabled"]),
+    (
+        "argocd.argoproj.io/sync-options",
+        &[
+            "Prune=false",
+            "Prune=confirm",
+            "Delete=false",
+            "Delete=confirm",
+        ],
+    ),
+];
+
+pub(crate) fn is_keep_mark(key: &str) -> bool {
+    KEEP_MARKS.iter().any(|(it, _)| *it == key)
+}
+
+/// Whether a label or an annotation says not to delete its object: relsync's own, or that of Helm,
+/// Flux or Argo CD. `mark` looks up a key. relsync's annotation has the last word.
+pub fn forbids_pruning<'a>(mark: impl Fn(&str) -> Option<&'a str>) -> bool {
+    if let Some(value) = mark("relsync.dev/prune") {
+        return value == "false";
+    }
+    KEEP_MARKS.iter().any(|(key, wanted)| {
+        let mut values = mark(key).into_iter().flat_map(|list| names(list, ','));
+        values.any(|value| wanted.iter().any(|it| it.eq_ignore_ascii_case(value)))
+    })
+}
+
 /// The directives that an object's kind and annotations add up to.
 pub(crate) fn directives(
     id: &ObjectId,
     annotations: &[(String, String)],
 ) -> Result<Directives, String> {
     let is_job = id.is("batch", "Job");
+    let mark = |key: &str| annotations.iter().find(|it| it.0 == key).map(|it| &*it.1);
     let mut directives = Directives {
-        prune: !id.holds_data(),
+        prune: !id.holds_data() && !forbids_pruning(mark),
         recreate: is_job,
         ..Directives::default()
     };

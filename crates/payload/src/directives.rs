@@ -35,6 +35,9 @@ pub struct Directives {
     /// The names and versions that a component must report in `status.versions`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub expected_versions: Vec<(String, String)>,
+    /// For a CRD, the positions in the release of the workloads behind its conversion webhook.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conversion_backends: Vec<u32>,
 }
 
 impl Default for Directives {
@@ -49,6 +52,7 @@ impl Default for Directives {
             prune: true,
             delete: false,
             expected_versions: Vec::new(),
+            conversion_backends: Vec::new(),
         }
     }
 }

@@ -82,9 +82,8 @@ pub(crate) enum Phase {
     Configuration,
     /// Services and workloads.
     Workloads,
-    /// Webhooks and APIServices.
+    /// Webhooks, APIServices and custom resources. One of the last waits for those that cover it.
     Extensions,
-    CustomResources,
 }
 
 impl ObjectId {
@@ -99,7 +98,7 @@ impl ObjectId {
             // A custom resource, but pods are refused until it exists.
             ("security.openshift.io", "SecurityContextConstraints") => Phase::Configuration,
             _ if self.is_built_in() => Phase::Configuration,
-            _ => Phase::CustomResources,
+            _ => Phase::Extensions,
         }
     }
 

@@ -38,6 +38,7 @@ mod version;
 mod workload;
 mod yaml;
 
+pub use annotations::forbids_pruning;
 pub use assemble::{Assembled, assemble};
 pub use config::{Gate, GateObject, HealthRule, ReleaseConfig};
 pub use directives::Directives;

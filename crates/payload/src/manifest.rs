@@ -229,7 +229,7 @@ fn installer_annotations(body: &mut Body<'_>) -> Vec<(String, String)> {
         key.starts_with(annotations::PREFIX) || key.contains(".openshift.io/") || key == HELM_HOOK
     };
     all.iter()
-        .filter(|(key, _)| steers(key))
+        .filter(|(key, _)| steers(key) || annotations::is_keep_mark(key))
         .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
         .collect()
 }

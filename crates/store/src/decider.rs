@@ -3,12 +3,16 @@
 //! It lives beside the store because some facts are in other releases' records, and because both
 //! the loader and the applier must gather the same ones.
 
+mod older_crd;
+
 use std::sync::Arc;
 
 use relsync_cluster::{ApiError, ApiResource, Cluster, Detail, Live, Query};
 use relsync_model::{
     Action, ApplyPolicy, CachedMeta, Dependent, Intent, InventoryEntry, LiveFacts, decide,
 };
+
+use relsync_payload::Object;
 
 use crate::{Store, StoreError, peers::Peers};
 
@@ -31,17 +35,38 @@ impl<'a> From<Option<&'a Live>> for Observed<'a> {
 
 /// Decides for the objects of one release. It writes nothing.
 pub struct Decider {
+    /// The cluster as the release's account, which may not see what the operator does.
+    account: Cluster,
     target: Cluster,
     peers: Peers,
+    is_rollback: bool,
 }
 
 impl Decider {
     /// A decider for the release of `store`, whose objects are in `target`.
-    pub fn new(store: &Store, target: &Cluster) -> Self {
+    pub fn new(store: &Store, target: &Cluster, is_rollback: bool) -> Self {
         Self {
+            account: target.clone(),
             target: target.as_operator(),
             peers: Peers::new(store.clone()),
+            is_rollback,
         }
+    }
+
+    /// Whether the rollout goes back to a release that has completed before.
+    pub fn is_rollback(&self) -> bool {
+        self.is_rollback
+    }
+
+    /// Whether `object` is applied as part of going back: the rollout is a rollback, or an earlier
+    /// one had to keep some of what this same manifest would undo.
+    pub fn goes_back(&self, object: &Object, entry: &InventoryEntry) -> bool {
+        self.is_rollback || (entry.kept.is_some() && entry.applied_as(object).is_some())
+    }
+
+    /// Whether the decision about `object` depends on more than the informer's cache has.
+    pub fn needs_live(&self, object: &Object, entry: &InventoryEntry) -> bool {
+        object.id.is_crd() && self.goes_back(object, entry)
     }
 
     /// What to do with the object of `entry`.
@@ -71,6 +96,12 @@ impl Decider {
         facts.is_terminating = live.meta.deletion_timestamp.is_some();
         facts.is_applied_by_relsync = live.meta.is_applied_by_relsync();
         facts.opts_out_of_pruning = live.meta.opts_out_of_pruning();
+        if let Some(crd) = intent.manifest().filter(|it| self.needs_live(it, entry))
+            && decide(intent, entry, Some(&facts), policy) == Action::Update
+        {
+            facts.data_at_risk =
+                Box::pin(older_crd::data_at_risk(&self.account, live, crd)).await?;
+        }
         if matches!(intent, Intent::Prune(_))
             && decide(intent, entry, Some(&facts), policy) == Action::Prune
         {
@@ -90,6 +121,11 @@ impl Decider {
         }
         if let Some(release) = self.peers.claimant(&entry.id).await? {
             return Ok(Some(Dependent::TakingRelease(release)));
+        }
+        if self.is_rollback
+            && (entry.id.holds_data() || self.target.owns_claims(&entry.id, live).await?)
+        {
+            return Ok(Some(Dependent::StoredData));
         }
         if entry.versioned && !policy.teardown {
             return Ok(self.pod_using(live).await?.map(Dependent::Pod));

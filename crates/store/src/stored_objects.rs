@@ -50,6 +50,7 @@ pub(crate) fn format_of(release: &Release) -> u32 {
             prune: _,
             delete: _,
             expected_versions: _,
+            conversion_backends: _,
         } = object.directives;
         format_if(failed_when.is_some())
     };

@@ -5,7 +5,7 @@ use super::*;
 const KIND: &str = "Widget.$NAME.example.com";
 
 /// The CRD of Widgets, whose spec has these fields.
-pub(super) fn widgets(fields: Value) -> Value {
+pub fn widgets(fields: Value) -> Value {
     let schema =
         json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
     json!({
@@ -21,7 +21,7 @@ pub(super) fn widgets(fields: Value) -> Value {
     })
 }
 
-pub(super) fn widget(name: &str, spec: Value) -> Value {
+pub fn widget(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "$NAME.example.com/v1", "kind": "Widget", "metadata": {"name": name}, "spec": spec})
 }
 
@@ -89,9 +89,9 @@ fn a_spec_field_may_go_only_while_it_holds_no_data() {
 }
 
 #[test]
-fn a_stored_version_and_the_scope_must_stay() {
+fn the_scope_must_stay() {
     let t = with_widgets("stored");
-    // The API server's own dry run objects to both as well.
+    // The API server's own dry run objects as well.
     let message = |version, crd: &Value| {
         t.release.request(&publish_crd(&t, version, crd));
         t.release.wait_rejected("PreconditionChecks");
@@ -107,16 +107,6 @@ fn a_stored_version_and_the_scope_must_stay() {
     let mut rescoped = sized(1);
     rescoped["spec"]["scope"] = json!("Cluster");
     assert_mentions(message("1.1.0", &rescoped), &["from Namespaced to Cluster"]);
-    let mut renamed = sized(1);
-    renamed["spec"]["versions"][0]["name"] = json!("v2");
-    assert_mentions(
-        message("1.2.0", &renamed),
-        &[
-            "removes version v1",
-            "status.storedVersions",
-            "write every Widget",
-        ],
-    );
     assert_eq!(managed_writes(&t, &audit), [""; 0]);
 }
 

@@ -208,8 +208,8 @@ fn objects_that_need_others_of_the_candidate_are_not_checkable_yet() {
     let audit = t.audit();
     t.release.request(&first);
     t.release.wait_completed("1.0.0");
-    // The Namespace, the CRD, the ServiceAccount, and the Pod, whose need only the server knows.
-    assert_eq!(audit.dry_runs().len(), 4);
+    // All but the Widget, whose kind the server does not know yet.
+    assert_eq!(audit.dry_runs().len(), 5);
 
     t.release.request(&publish(
         "1.1.0",

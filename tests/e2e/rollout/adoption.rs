@@ -125,6 +125,8 @@ fn replicas_set_by_an_autoscaler_are_kept_and_those_set_by_kubectl_are_repaired(
 
     scale(&scaled, "kubectl", 7);
     scaled.wait_for("/spec/replicas", 2);
+    t.kubectl(&["autoscale", "deployment", "scaled", "--max=9"])
+        .ok();
     scale(&scaled, "kube-controller-manager", 5);
     scaled.patch_subresource(
         "",

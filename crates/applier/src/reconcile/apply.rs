@@ -1,14 +1,13 @@
 //! Makes one object match its manifest, with as few requests as the informer's cache allows.
 
-use relsync_cluster::{ApiError, CacheLookup, Live, ObjectRef, Query, Write, WriteError};
+use relsync_cluster::{ApiError, CacheLookup, Live, ObjectRef, Occasion, Query, Write, WriteError};
 use relsync_model::{Action, Applied, CachedMeta, Intent, NoAction};
 use relsync_payload::Object;
 use relsync_store::Observed;
 
 use super::drift::{DELETED, drift, edited};
 use super::{
-    InPlace, ObjectReconciler, Observation, ReconcileError, ReconcileOutcome, ReleaseObject,
-    being_deleted,
+InPlace, ObjectReconciler, Observation, ReconcileError, ReconcileOutcome, ReleaseObject, being_deleted, stuck_pod, terminating,
 };
 use crate::health::Health;
 
@@ -42,6 +41,7 @@ impl ObjectReconciler<'_> {
         {
             self.seen = Some(cached.clone());
             if let Some(found) = self.in_place_by_cache(manifest, &cached)
+                && !self.may_have_lost_autoscaler().await
                 && self.decide(intent, Observed::Cached(&cached)).await?
                     == Action::None(NoAction::UpToDate)
             {
@@ -62,11 +62,15 @@ impl ObjectReconciler<'_> {
     ) -> Result<ReconcileOutcome, ReconcileError> {
         let entry = &self.request.entry;
         let ignored = self.request.policy.ignored_fields(&object.id);
-        let write = Write {
-            object,
-            address,
+        let previous = self.request.previous.as_deref();
+        let occasion = |seen: &Option<CachedMeta>| {
+            let is_labelled = seen.as_ref().is_some_and(|it| it.owner.is_some());
+            Occasion::of(object, entry, previous, is_labelled)
+        };
+        let mut write = Write {
             ignored: &ignored,
-            dry_run: false,
+            is_rollback: self.context.decider.goes_back(object, entry),
+            ..Write::new(object, address)
         };
         let applied = entry.applied_as(object).cloned();
         let is_stamped = |seen: &Option<CachedMeta>| {
@@ -80,21 +84,37 @@ impl ObjectReconciler<'_> {
             || entry.finished == Some(object.hash)
             || entry.failed.is_some()
             || object.directives.create_only
+            || self.context.decider.needs_live(object, entry)
             || write.needs_live();
         let live = match must_read {
-            true => self.read(address).await?,
+            true => self.read_for(object, intent, address).await?,
             false => None,
         };
+        write.occasion = occasion(&self.seen);
         let observed = match (&live, &self.seen) {
             (Some(live), _) => Observed::Read(live),
             (None, Some(cached)) => Observed::Cached(cached),
             (None, None) => Observed::Absent,
         };
-        match (self.decide(intent, observed).await?, &live) {
+        let action = self.decide(intent, observed).await?;
+        if action != Action::Update {
+            self.notes.migration = None;
+        }
+        if let Action::Keep(kept) = &action {
+            self.notes.kept = Some(Box::new(kept.clone()));
+        }
+        match (action.clone(), &live) {
             (Action::Create | Action::Update | Action::Recreate, _) => {}
-            (Action::None(NoAction::UpToDate), Some(live)) => {
+            (Action::None(NoAction::UpToDate) | Action::Keep(_), Some(live)) => {
                 self.follow_if_unlabelled(address, live);
-                return Ok(self.in_place(object, write, live, None).await.into());
+                let mut found = self.in_place(object, write, live, None).await;
+                if let (Intent::Apply(_), Health::Waiting(why)) = (intent, &mut found.health)
+                    && object.id.is("apps", "StatefulSet")
+                    && let Err(obstacle) = stuck_pod::replace(&self.context.target, live).await
+                {
+                    *why = format!("{why}; {obstacle}").into();
+                }
+                return Ok(found.into());
             }
             (Action::None(NoAction::JobComplete), _) => {
                 return Ok(InPlace::new(applied, Health::Healthy).into());
@@ -106,13 +126,22 @@ impl ObjectReconciler<'_> {
             (Action::ReportDrift, _) => return self.report_drift(object, write, live).await,
             (Action::Wait(_), Some(live)) => return Err(terminating(live)),
             (Action::Conflict(owner), _) => return Err(conflict(&owner)),
-            (Action::None(_) | Action::Wait(_) | Action::Prune | Action::Orphan(_), _) => {
+            (
+                Action::None(_)
+                | Action::Keep(_)
+                | Action::Wait(_)
+                | Action::Prune
+                | Action::Orphan(_),
+                _,
+            ) => {
                 return Ok(ReconcileOutcome::Untouched);
             }
         }
 
         let is_repair = applied.is_some() || is_stamped(&self.seen);
-        let written = self.write(write, live.as_ref()).await?;
+        let Some(written) = self.write(write, (intent, &action), live.as_ref()).await? else {
+            return Ok(ReconcileOutcome::Untouched);
+        };
         self.saw(Some(&written));
         if written.meta.deletion_timestamp.is_some() {
             return Err(terminating(&written));
@@ -166,30 +195,6 @@ impl ObjectReconciler<'_> {
         }
     }
 
-    async fn write(
-        &mut self,
-        write: Write<'_>,
-        live: Option<&Live>,
-    ) -> Result<Live, ReconcileError> {
-        let target = &self.context.target;
-        match target.apply(write, live).await {
-            Err(WriteError::NeedsRecreate) => {}
-            result => return Ok(result?),
-        }
-        if let Some(old) = self.read(write.address).await? {
-            if old.meta.deletion_timestamp.is_some() {
-                return Err(terminating(&old));
-            }
-            tracing::info!(object = %write.object.id, "recreating, since an immutable field changed");
-            target.delete(write.address, &old.meta).await?;
-        }
-        let created = target.apply(write, None).await;
-        created.map_err(|error| ReconcileError {
-            transient: true,
-            ..error.into()
-        })
-    }
-
     async fn report_drift(
         &mut self,
         object: &ReleaseObject,
@@ -219,7 +224,7 @@ impl ObjectReconciler<'_> {
             )
             .await
         {
-            Ok(would_be) => drift(Some(&live), &would_be),
+            Ok(would_be) => drift(Some(&live), &would_be.live),
             Err(WriteError::Api(error)) if error.is_transient() => return Err(error.into()),
             Err(_) => Some(edited(&live)),
         };
@@ -257,13 +262,6 @@ impl ObjectReconciler<'_> {
             conditions: manifest.is_component().then(|| live.conditions()),
             ..self.assess(manifest, write.address, live, applied).await
         }
-    }
-}
-
-fn terminating(live: &Live) -> ReconcileError {
-    ReconcileError {
-        message: being_deleted(live),
-        transient: true,
     }
 }
 

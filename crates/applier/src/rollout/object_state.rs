@@ -115,6 +115,12 @@ impl ObjectState {
         }
     }
 
+    /// The manifest of an earlier release that the object was last given.
+    pub fn previous_manifest(&self) -> Option<&ReleaseObject> {
+        let applied = self.entry.applied.as_ref()?;
+        self.earlier.iter().find(|it| it.hash == applied.manifest)
+    }
+
     /// Makes the next reconcile read the object. After an etcd restore, resourceVersions repeat.
     pub fn distrust_versions(&mut self) {
         self.seen = None;

@@ -61,6 +61,7 @@ impl Rollout {
                 Ok(outcome) => self.succeed(index, outcome, now),
                 Err(error) => self.fail(index, error, now),
             };
+            let progress = self.take_notes(index, result.notes, progress, now);
             if self.objects[index].is_reached {
                 self.order.set(index, progress);
             }

@@ -117,8 +117,9 @@ impl Rollout {
             Phase::Applying => {
                 let has_stayed_healthy = self.has_stayed_healthy(now);
                 self.order.hold_next_level(!has_stayed_healthy);
-                for index in self.order.advance() {
-                    self.work_queue.push(index, Priority::Bulk);
+                self.enqueue_reached();
+                if self.has_skipped_object() {
+                    return None;
                 }
                 (has_stayed_healthy && self.order.is_all_healthy()).then(|| {
                     self.note_desired();
@@ -142,6 +143,7 @@ impl Rollout {
     }
 
     fn begin_applying(&mut self) -> Phase {
+        self.deferred_crds = self.crds_to_defer();
         let objects = self.release.objects.iter().enumerate();
         for (index, _) in objects.filter(|(_, object)| object.directives.early) {
             self.work_queue.push(index, Priority::Bulk);
@@ -165,7 +167,7 @@ impl Rollout {
         Phase::Completing
     }
 
-    fn start_pruning(
+    pub(super) fn start_pruning(
         &mut self,
         chosen: impl Fn(&InventoryEntry) -> bool,
         now: Instant,

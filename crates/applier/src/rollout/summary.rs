@@ -30,6 +30,10 @@ impl Rollout {
             policy: self.policy.clone(),
             revision: self.revision(),
             history: self.saved_history.clone(),
+            rollback: self
+                .rollback_outlook
+                .as_ref()
+                .map(|(_, outlook)| outlook.clone()),
             left_behind: Notes {
                 first: self.left_behind.clone(),
                 count: self.left_behind.len(),
@@ -147,6 +151,9 @@ impl Rollout {
                 state.waiting.add(id, *reason, message);
             }
         }
+        if let Some(kept) = &object.entry.kept {
+            state.left_behind.add(id, Reason::Kept, &kept.message);
+        }
         if let Some(cause) = &object.drifted {
             state.drifted.add(id, Reason::Drifted, cause);
         }
@@ -237,6 +244,13 @@ impl Rollout {
                     Reason::Unhealthy,
                     object.health.explain(health.message()?),
                 )),
+                (ApplyProgress::Pending, ..) if object.entry.migration.is_some() => {
+                    let done = object.entry.migration.as_ref()?.done;
+                    let message = format!(
+                        "is migrating its stored objects to the new storage version: {done} done"
+                    );
+                    Some((index, Reason::Migrating, message.into()))
+                }
                 (ApplyProgress::Pending, ..) => {
                     let awaited = &self.objects[self.order.awaited_by(index)?].entry.id;
                     Some((

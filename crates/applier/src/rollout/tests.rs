@@ -79,7 +79,8 @@ proptest! {
                     Ok(ReconcileOutcome::Removed(Removal::Deleted))
                 }
             };
-            rollout.finish(ReconcileResult { token: request.token, watched: None, seen: None, outcome }, now);
+            let notes = crate::reconcile::ReconcileNotes::of(&request.entry);
+            rollout.finish(ReconcileResult { token: request.token, watched: None, seen: None, notes, outcome }, now);
         }
         prop_assert!(unapplied.is_empty() && unpruned.is_empty());
     }

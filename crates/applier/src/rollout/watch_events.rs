@@ -60,6 +60,7 @@ impl Rollout {
             self.objects[index].watched = Some(WatchedRef {
                 address,
                 informer: informer.clone(),
+                autoscaler: None,
             });
             self.enqueue_if_changed(index, now);
         }
@@ -86,6 +87,11 @@ impl Rollout {
         let Some(watched) = &object.watched else {
             return;
         };
+        if let Some(autoscaler) = &watched.autoscaler
+            && autoscaler.informer.lookup(&autoscaler.address, None) == CacheLookup::Absent
+        {
+            return self.work_queue.push(index, Priority::Repair);
+        }
         if !object.is_reconciled {
             let Some(applied) = &object.entry.applied else {
                 return;

@@ -9,7 +9,6 @@ use super::{ApiError, wording};
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub(crate) field: String,
-    pub(crate) immutable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,7 +44,6 @@ impl ApiError {
         };
         let causes = status.causes().iter().map(|cause| Cause {
             field: cause.field.clone(),
-            immutable: wording::is_immutable(&cause.message),
         });
         Self::Status {
             code,
@@ -103,10 +101,7 @@ mod tests {
         for (cause, shown) in [
             ("Invalid value: \"hunter2\": too short", "Invalid value"),
             ("Too long: may not be more than 5 bytes", "than 5 bytes"),
-            (
-                "Invalid value: \"hunter2\": field is immutable",
-                "immutable",
-            ),
+            ("Forbidden: field is immutable", "immutable"),
             ("hunter2: is weak", "data[a]"),
             (
                 "Invalid value: \"a is forbidden: exceeded quota: hunter2, b\"",
@@ -178,12 +173,5 @@ mod tests {
             assert_eq!(error.admission(), plain.admission());
             assert_eq!(error.is_transient(), plain.is_transient());
         }
-    }
-
-    #[test]
-    fn a_quoted_value_cannot_pass_for_an_immutable_field() {
-        assert!(invalid("Invalid value: {}: field is immutable", false).causes()[0].immutable);
-        let quoted = "Invalid value: \"field is immutable\": must be a label";
-        assert!(!invalid(quoted, false).causes()[0].immutable);
     }
 }

@@ -88,7 +88,47 @@ impl ApiError {
     pub fn is_already_taken(&self) -> bool {
         self.code() == Some(409)
             || matches!(self.admission(), Some(Admission::Quota(_)))
-            || self.message().contains("already allocated")
+            || self.is_already_allocated()
+    }
+
+    /// Whether another Service has a port or an address that the written one asks for.
+    pub fn is_already_allocated(&self) -> bool {
+        self.code() == Some(422) && self.message().contains("already allocated")
+    }
+
+    /// Whether validation objects to certain fields. A policy's denial names none.
+    pub(crate) fn is_about_fields(&self) -> bool {
+        let causes = self.causes();
+        self.code() == Some(422)
+            && !causes.is_empty()
+            && causes.iter().all(|it| !it.field.is_empty())
+    }
+
+    /// Whether the manifest is wrong in itself, wherever and whenever it is applied.
+    pub fn is_invalid_manifest(&self) -> bool {
+        self.admission().is_none()
+            && (self.is_schema_mismatch()
+                || (self.is_about_fields() && !self.is_already_allocated()))
+    }
+
+    /// Whether admission denied the write and blames the existing object `id`, as in `host "a" is
+    /// already defined in ingress shop/web` or `PriorityClass low is already marked as default`.
+    pub(crate) fn blames(&self, id: &ObjectId) -> bool {
+        let (kind, path) = (
+            id.kind.to_lowercase(),
+            format!("{}/{}", id.namespace, id.name),
+        );
+        let words = self
+            .message()
+            .split(|c: char| c.is_whitespace() || "\"'[],:".contains(c));
+        let words = Vec::from_iter(
+            words
+                .filter(|it| !it.is_empty())
+                .map(|it| it.trim_end_matches('.')),
+        );
+        let names_it =
+            |it: &[&str]| it[0].to_lowercase() == kind && (it[1] == &*id.name || it[1] == path);
+        !self.is_transient() && words.windows(2).any(names_it)
     }
 }
 
@@ -135,27 +175,6 @@ fn quoted<'a>(text: &'a str, start: &str, end: char) -> Option<(&'a str, &'a str
     text.strip_prefix(start)?.split_once(end)
 }
 
-/// Whether the message of one cause says that its field cannot change.
-pub(super) fn is_immutable(cause: &str) -> bool {
-    const ENDINGS: [&str; 3] = [
-        "is immutable",
-        "cannot change roleRef",
-        "may not change once set",
-    ];
-    const FORBIDDEN: [&str; 5] = [
-        "field is immutable",
-        "updates to ",
-        "pod updates may not change",
-        "spec is immutable",
-        "may not be changed in an update",
-    ];
-    let cause = cause.trim_end_matches('.');
-    ENDINGS.iter().any(|ending| cause.ends_with(ending))
-        || cause
-            .strip_prefix("Forbidden: ")
-            .is_some_and(|rest| FORBIDDEN.iter().any(|start| rest.starts_with(start)))
-}
-
 /// The longest start of `message` that is known to quote no value of the written object.
 pub(super) fn value_free_start(code: u16, message: &str) -> Option<&str> {
     const WHOLE: [&str; 5] = [
@@ -182,7 +201,6 @@ pub(super) fn value_free_problem(cause: &str) -> &str {
     match cause.split(": ").next().unwrap_or_default() {
         // Validation prints no value with these.
         "Required value" | "Too long" | "Forbidden" => cause,
-        _ if is_immutable(cause) => "field is immutable",
         problem @ ("Invalid value" | "Unsupported value" | "Duplicate value") => problem,
         _ => "not accepted",
     }

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use crate::error::Cause;
+use crate::{error::Cause, pointer};
 
 /// The manifest's own value for a part of the object, and the live one, at a JSON pointer.
 struct Part<'a> {
@@ -43,14 +43,9 @@ pub(super) fn operations(manifest: &Value, live: &Value, causes: &[Cause]) -> Ve
     operations
 }
 
-/// `spec.containers[0].ports` as a JSON pointer.
-fn pointer(field: &str) -> String {
-    format!("/{}", field.replace(['.', '['], "/").replace(']', ""))
-}
-
 /// The live list, with our items in place of those of the same name or added. Others' additions stay.
 fn list_items<'a>(manifest: &Value, live: &'a Value, list: &str) -> Option<Part<'a>> {
-    let path = pointer(list);
+    let path = pointer::of_field(list);
     let current = live.pointer(&path);
     let mut items = current?.as_array()?.clone();
     let known = items.len();
@@ -113,7 +108,7 @@ fn enclosing_map<'a>(manifest: &Value, live: &'a Value, field: &str) -> Option<P
     if !parent.starts_with("spec.") || parent.ends_with("spec") {
         return None;
     }
-    let path = pointer(parent);
+    let path = pointer::of_field(parent);
     Some(Part {
         ours: manifest.pointer(&path).cloned(),
         current: Some(live.pointer(&path)?),
@@ -131,7 +126,6 @@ mod tests {
             &live,
             &[Cause {
                 field: field.into(),
-                immutable: false,
             }],
         )
     }

@@ -1,23 +1,19 @@
 //! `CRDUpgradeSafety`: what is stored under a CRD survives the candidate's version of it.
 
-mod definition;
 mod inspection;
-mod schema;
-mod shape;
-mod validator;
+mod locks;
 
-pub(super) use definition::Definition;
-
-pub use validator::ObjectValidator;
-
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use relsync_cluster::{ApiError, ApiResource, Cluster, Detail, Live, Query, off_thread};
-use relsync_model::{Action, DesiredObjects, Intent, WaitCause};
+use relsync_model::{
+    Action, DesiredObjects, Intent, WaitCause,
+    crd::{Definition, Reading, StoredObject},
+};
 use relsync_payload::{Object, ObjectId};
 use relsync_store::{Decider, Observed};
 
-use self::{definition::Reading, inspection::Inspection};
+use self::inspection::Inspection;
 use super::{
     ApplyEstimate, CheckInput, Delta, RecheckTrigger,
     actions::Actions,
@@ -43,11 +39,17 @@ pub(super) async fn check(
     decider: &Decider,
     actions: &Actions<'_>,
 ) -> CheckOutcome {
+    // A CRD that a rollback kept is newer than the manifest that it was last given.
+    let is_kept = |o: &Object| {
+        delta
+            .recorded(&o.id)
+            .is_some_and(|entry| entry.kept.is_some())
+    };
     let is_rewritten = |o: &&Object| {
         o.id.is_crd()
             && !o.directives.create_only
             && actions.applies(o)
-            && (delta.changes_spec(o) || actions.overwrites_edit(o))
+            && (delta.changes_spec(o) || actions.overwrites_edit(o) || is_kept(o))
     };
     let mut crds: Vec<_> = delta.candidate().filter(is_rewritten).collect();
     let new = crds
@@ -108,11 +110,11 @@ async fn existing(cluster: &Cluster) -> Result<HashSet<String>, ApiError> {
 }
 
 /// Reads as the release's account: a schema could otherwise probe objects that it may not see.
-async fn examine(
+async fn examine<'a>(
     cluster: &Cluster,
-    delta: &Delta<'_>,
+    delta: &Delta<'a>,
     decider: &Decider,
-    crd: &Object,
+    crd: &'a Object,
 ) -> Result<CrdResult, String> {
     let address = definitions().at("", &crd.id.name);
     let live = cluster
@@ -122,38 +124,68 @@ async fn examine(
     let Some(live) = live else {
         return Ok(CrdResult::default());
     };
-    let triggers = RecheckTrigger::new(cluster, address, Some(&live));
+    let trigger = RecheckTrigger::new(cluster, address, Some(&live));
+    let (intent, entry) = delta.intent(crd);
+    let action = decider.decide(intent, &entry, Observed::Read(&live), delta.policy());
+    let action = action.await.map_err(|error| error.to_string())?;
     let body = crd.body.clone();
-    let comparison = off_thread(move || {
+    let compared = off_thread(move || {
         let old: Definition = live.decode().map_err(|error| error.to_string())?;
         let new =
             Definition::parse(body.get()).map_err(|error| format!("it is malformed: {error}"))?;
-        Ok::<_, String>(old.compare(&new))
+        Ok::<_, String>((old.compare(&new), old, new))
     });
-    let comparison = comparison.await?;
+    let (mut comparison, old, new) = compared.await?;
 
     let about_crd = |text| format!("{} ({}) {text}", crd.id, crd.origin);
     let mut result = CrdResult {
         exists: true,
-        warnings: comparison.unjudged.into_iter().map(about_crd).collect(),
         ..CrdResult::default()
     };
-    if !comparison.failures.is_empty() {
-        result.problems.failures = comparison.failures.into_iter().map(about_crd).collect();
-        result.problems.triggers.push(triggers);
+    if let Action::Keep(kept) = action {
+        match new
+            .storage_version()
+            .filter(|it| new.serves(it) && !old.serves(it))
+        {
+            None => result.warnings.push(about_crd(kept.message)),
+            Some(name) => result.problems.failures.push(about_crd(format!(
+                "{}, and so would not serve {name}, which the older release uses",
+                kept.message
+            ))),
+        }
         return Ok(result);
     }
-    for reading in comparison.readings {
-        let resource = reading.resource.clone();
-        let inspection = inspect(cluster, delta, decider, reading).await?;
-        result.objects = result.objects.max(inspection.objects);
-        result
-            .warnings
-            .extend(inspection.warnings().into_iter().map(about_crd));
-        result
-            .problems
+    result
+        .warnings
+        .extend(comparison.unjudged.into_iter().map(about_crd));
+    let cannot_list = |error| format!("cannot list its objects: {error}");
+    if let Some(service) = new.conversion_service() {
+        let lock = locks::unserved_webhook(&cluster.as_operator(), delta, crd, &service).await;
+        comparison
+            .locks
+            .extend(lock.map_err(|error| format!("cannot look for {service}: {error}"))?);
+    }
+    if let Some(kind) = old.served_kind().filter(|_| !comparison.locks.is_empty())
+        && locks::has_objects(cluster, &kind)
+            .await
+            .map_err(cannot_list)?
+    {
+        let locks = comparison.locks.iter();
+        comparison
             .failures
-            .extend(inspection.failures(&crd.origin));
+            .extend(locks.map(|lock| format!("would lock its stored objects: it {lock}")));
+    }
+    if !comparison.failures.is_empty() {
+        result.problems.failures = comparison.failures.into_iter().map(about_crd).collect();
+        result.problems.triggers.push(trigger);
+        return Ok(result);
+    }
+    for reading in comparison.readings.into_iter().map(Arc::new) {
+        let resource = ApiResource::from(&reading.source);
+        let inspection = inspect(cluster, delta, decider, &reading).await?;
+        result.objects = result.objects.max(inspection.objects);
+        result.warnings.extend(inspection.warnings().map(about_crd));
+        (result.problems.failures).extend(inspection.failures(&reading.version, &crd.origin));
         for invalid_object in inspection.invalid_objects {
             result.problems.triggers.push(RecheckTrigger {
                 cluster: cluster.clone(),
@@ -170,30 +202,41 @@ async fn inspect(
     cluster: &Cluster,
     delta: &Delta<'_>,
     decider: &Decider,
-    reading: Reading,
+    reading: &Arc<Reading>,
 ) -> Result<Inspection, String> {
-    let query = Query::all(reading.resource.clone(), Detail::Whole);
+    let resource = ApiResource::from(&reading.source);
+    let query = Query::all(resource.clone(), Detail::Whole);
     // A manifest says nothing of the fields of a version that a webhook converts it to.
-    let only_version = reading.is_converted.then(|| reading.version.clone());
-    let fits = |manifest: &Object| {
-        only_version
-            .as_ref()
-            .is_none_or(|it| **it == *manifest.version)
-    };
-    let (mut inspection, mut token) = (Inspection::new(reading), String::new());
+    let fits = |manifest: &Object| !reading.is_converted || *reading.version == *manifest.version;
+    let (mut inspection, mut token) = (Inspection::default(), String::new());
     loop {
         let page = cluster.page(&query, &token).await;
         let page = page.map_err(|error| format!("cannot list its objects: {error}"))?;
-        let mut objects = Vec::new();
+        let (mut names, mut objects) = (Vec::new(), Vec::new());
         for live in page.objects {
-            let id = inspection.id_of(&live);
+            let id = ObjectId::new(
+                resource.group(),
+                resource.kind(),
+                &live.meta.namespace,
+                &live.meta.name,
+            );
             if !is_deleted(delta, decider, &id, &live).await {
-                let apply_estimate =
+                let estimate =
                     ApplyEstimate::of(&id, delta).filter(|_| delta.after(&id).is_some_and(fits));
-                objects.push((live, apply_estimate));
+                let updated = estimate.map(|estimate| {
+                    let mut object = live.value();
+                    estimate.apply_to(&mut object);
+                    object
+                });
+                objects.push(StoredObject {
+                    stored: live.value(),
+                    updated,
+                });
+                names.push((id, live.meta.resource_version));
             }
         }
-        inspection = off_thread(move || inspection.add(objects).map(|()| inspection)).await?;
+        let reading = reading.clone();
+        inspection.add(names, off_thread(move || reading.judge_all(objects)).await?);
         match page.next {
             Some(next) => token = next,
             None => return Ok(inspection),

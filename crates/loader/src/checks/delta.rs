@@ -1,6 +1,6 @@
 //! How a candidate's objects differ from what is installed.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{borrow::Cow, collections::HashMap, sync::OnceLock};
 
 use relsync_cluster::{ApiResource, ObjectRef};
 use relsync_model::{ApplyPolicy, Baseline, Intent, InventoryEntry};
@@ -21,6 +21,7 @@ pub(crate) struct Delta<'a> {
     after: ById<'a>,
     /// Whether the candidate is the accepted release, so that no new rollout would begin.
     is_accepted: bool,
+    dropped: OnceLock<Vec<ObjectId>>,
 }
 
 fn shipped(release: &Release) -> impl Iterator<Item = &Object> {
@@ -44,6 +45,7 @@ impl<'a> Delta<'a> {
                 .collect(),
             inventory: existing.map(|entry| (&entry.id, entry)).collect(),
             after: candidate.objects.iter().map(by_id).collect(),
+            dropped: OnceLock::new(),
             is_accepted: baseline
                 .accepted
                 .as_ref()
@@ -180,6 +182,18 @@ impl<'a> Delta<'a> {
             None => self.recorded(id).is_some_and(|entry| entry.prune),
         };
         removed && !self.is_unmanaged(id)
+    }
+
+    /// The objects that rolling the candidate out deletes, as far as the manifests tell.
+    pub fn dropped(&self) -> &[ObjectId] {
+        self.dropped.get_or_init(|| {
+            let obsolete = self.obsolete();
+            let ids = obsolete
+                .iter()
+                .map(|it| &it.id)
+                .chain(self.deletions().map(|it| &it.id));
+            ids.filter(|id| self.removes(id)).cloned().collect()
+        })
     }
 
     /// The candidate's APIService that serves `object`'s kind.

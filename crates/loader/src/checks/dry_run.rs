@@ -2,6 +2,7 @@
 
 mod admission;
 mod attempt;
+mod offline;
 mod pending_changes;
 mod warnings;
 
@@ -18,7 +19,7 @@ use self::pending_changes::PendingChanges;
 use super::{
     CheckInput, Delta, RecheckTrigger,
     actions::Actions,
-    outcome::{CheckOutcome, Problems, count, each},
+    outcome::{CheckOutcome, Problems, count, each, some_of},
 };
 
 const CONCURRENCY: usize = 16;
@@ -34,6 +35,8 @@ enum DryRunResult {
     Untouched,
     /// Only the rollout can tell, for this reason.
     Skipped(String),
+    /// It needs something that the rollout creates first, and is invalid even so.
+    Invalid(String),
     /// The server would not take it, or did not say. The addresses are where the cause may lie.
     Rejected(WriteError, Vec<ObjectRef>),
 }
@@ -63,13 +66,29 @@ pub(super) async fn check(
             pending_changes.will_create(namespace);
         }
     }
+    let (mut of_new_crds, mut in_new_namespaces) = (Vec::new(), Vec::new());
     rest.retain(|object| {
-        let reason = pending_changes.skip_reason(object);
-        let is_checkable = reason.is_none();
-        outcomes.extend(reason.map(|reason| (*object, DryRunResult::Skipped(reason))));
-        is_checkable
+        match pending_changes.prerequisite(object) {
+            None => return true,
+            Some(crd) if crd.id.is_crd() => of_new_crds.push((*object, crd)),
+            Some(_) => in_new_namespaces.push(*object),
+        }
+        false
     });
     outcomes.extend(try_all(simulator, &pending_changes, rest).await);
+    let mut validated = offline::in_stand_in_namespace(simulator, in_new_namespaces).await;
+    validated.extend(offline::against_crds(simulator, of_new_crds).await);
+    for (object, problem) in validated {
+        let needed = pending_changes.prerequisite(object);
+        let skipped =
+            needed.map(|it| DryRunResult::Skipped(format!("it needs the release's {}", it.id)));
+        outcomes.extend(
+            problem
+                .map(DryRunResult::Invalid)
+                .or(skipped)
+                .map(|it| (object, it)),
+        );
+    }
 
     let warnings = warnings::grouped(outcomes.iter().flat_map(|(object, outcome)| {
         let warnings = match outcome {
@@ -78,7 +97,13 @@ pub(super) async fn check(
         };
         warnings.iter().map(|warning| (&object.id, warning))
     }));
-    let (mut problems, passed, likely_causes) = tally(outcomes);
+    let (mut problems, mut passed, likely_causes) = tally(outcomes);
+    // A rollback goes on past an object that is refused, so that the others are restored.
+    if decider.is_rollback() && !problems.failures.is_empty() {
+        let refused = some_of(std::mem::take(&mut problems.failures));
+        passed +=
+            &format!(". Warning: the rollback cannot complete while these are refused: {refused}");
+    }
     let operator = input.target.as_operator();
     for address in likely_causes {
         if let Ok(live) = operator.get(&address).await {
@@ -113,6 +138,13 @@ async fn try_all<'a>(
                 Ok(address) => attempt(simulator, object, address).await,
                 Err(error) => Err(error.clone().into()),
             };
+            if let (Err(WriteError::Api(error)), Ok(address)) = (&result, &address)
+                && let Some(old) = simulator.collision(error, object, address).await
+            {
+                return DryRunResult::Skipped(format!(
+                    "it takes the place of {old}, which is deleted first"
+                ));
+            }
             result.unwrap_or_else(|error| judge(pending_changes, object, address.ok(), error))
         }
     });
@@ -137,7 +169,7 @@ async fn attempt<'a>(
     } else {
         simulator.dry_run(object, address, None).await
     };
-    let Live { meta, warnings, .. } = result?;
+    let Live { meta, warnings, .. } = result?.live;
     let violation = warnings::enforced_violation(simulator, object, address, &warnings);
     if let Some(cause) = Box::pin(violation).await {
         let namespaces = ApiResource::new("v1", "Namespace", "namespaces", false);
@@ -158,11 +190,8 @@ fn judge(
     error: WriteError,
 ) -> DryRunResult {
     match &error {
-        WriteError::NeedsRecreate => DryRunResult::Valid {
-            exists: true,
-            warnings: Vec::new(),
-        },
-        WriteError::Immutable(_) => DryRunResult::Rejected(error, address.into_iter().collect()),
+WriteError::NeedsRecreate | WriteError::NeedsStorageMigration => DryRunResult::Valid { exists: true, warnings: Vec::new() },
+WriteError::Immutable { .. } => DryRunResult::Rejected(error, address.into_iter().collect()),
         WriteError::NeedsMigration => {
             DryRunResult::Skipped(format!("{error}, which the rollout fixes"))
         }
@@ -200,6 +229,9 @@ fn tally(outcomes: Vec<(&Object, DryRunResult)>) -> (Problems, String, Vec<Objec
                 }
             }
             DryRunResult::Skipped(reason) => skipped.push((id, reason)),
+            DryRunResult::Invalid(cause) => {
+                problems.failures.push(format!("{id} ({origin}): {cause}"))
+            }
             DryRunResult::Rejected(error, causes) => {
                 let list = match is_inconclusive(&error) {
                     true => &mut problems.inconclusive,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use relsync_api::ClusterReleaseSpec;
-use relsync_cluster::{ApiError, Live, ObjectRef};
+use relsync_cluster::{ApiError, Live, ObjectRef, WriteError, Written};
 use relsync_model::{
     Action, ApplyPolicy, Baseline, DesiredObjects, Intent, InventoryEntry, WaitCause,
 };
@@ -60,12 +60,13 @@ pub(super) async fn find(
     spec: &ClusterReleaseSpec,
     baseline: &Baseline,
     candidate: &Release,
+    is_rollback: bool,
 ) -> Vec<Change> {
     let policy = ApplyPolicy::new(spec, false);
     let simulator = Simulator {
         cluster: &context.target,
         delta: &Delta::new(baseline, candidate, &policy),
-        decider: &Decider::new(&context.store(), &context.target),
+        decider: &Decider::new(&context.store(), &context.target, is_rollback),
     };
     let managed: Vec<_> = candidate
         .objects
@@ -76,11 +77,18 @@ pub(super) async fn find(
         of_desired(simulator, object)
     })
     .await;
-    let (changes, uids): (Vec<_>, Vec<_>) = desired.into_iter().unzip();
+    let (changes, uids): (Vec<Option<Change>>, Vec<_>) = desired.into_iter().unzip();
 
     let desired = DesiredObjects {
         manifests: candidate.objects.iter().map(|it| it.hash).collect(),
         uids: uids.into_iter().flatten().collect(),
+        dropped: simulator.delta.dropped().to_vec(),
+        kept_converters: (changes.iter().flatten())
+            .filter_map(|change: &Change| match &change.action {
+                Action::Keep(kept) => kept.conversion_service.clone(),
+                _ => None,
+            })
+            .collect(),
     };
     let obsolete = simulator.delta.obsolete();
     let removals = each(&obsolete, CONCURRENCY, |entry| {
@@ -152,15 +160,22 @@ fn with_states(
     mut change: Change,
     delta: &Delta<'_>,
     live: &Live,
-    result: Option<Result<Live, relsync_cluster::WriteError>>,
+    result: Option<Result<Written, WriteError>>,
 ) -> Option<Change> {
     let before = live.value();
     let after = match result {
-        Some(Ok(applied)) => applied.value(),
+        Some(Ok(Written { live, kept })) => {
+            change.note = kept.map(|kept| format!("it {}", kept.message));
+            live.value()
+        }
         failed => {
-            change.note = failed
-                .and_then(Result::err)
-                .map(|error| format!("estimated, since the dry run says: {error}"));
+            change.note = failed.and_then(Result::err).map(|error| match error {
+                WriteError::NeedsStorageMigration => {
+                    "it drops a stored version, so the rollout first rewrites every stored object"
+                        .to_owned()
+                }
+                error => format!("estimated, since the dry run says: {error}"),
+            });
             let mut estimate = before.clone();
             ApplyEstimate::new(delta.after(&change.id)?, delta).apply_to(&mut estimate);
             estimate

@@ -2,7 +2,7 @@
 
 use relsync_api::{ConditionStatus, DriftPolicy, LoadStep, Progress, conditions as names};
 use relsync_engine::Blocked;
-use relsync_model::Reason;
+use relsync_model::{Reason, RollbackResult};
 
 use super::{
     StatusInput,
@@ -41,6 +41,7 @@ pub(super) fn all(input: &StatusInput, progress: Option<&Progress>) -> Vec<Condi
     ];
     all.extend(signer_trusted(input));
     all.extend(recalled(input));
+    all.extend(rollback_possible(input));
     all.extend([ready, reconciling, stalled]);
     all
 }
@@ -90,6 +91,17 @@ fn ready(
         _ => (Reason::Progressing, progressing),
     };
     draft(names::READY, false, reason, &cause.message)
+}
+
+fn rollback_possible(input: &StatusInput) -> Option<ConditionDraft> {
+    let outlook = input.apply.rollback.as_ref()?;
+    let is_possible = outlook.result == RollbackResult::Complete;
+    Some(draft(
+        names::ROLLBACK_POSSIBLE,
+        is_possible,
+        outlook.result.reason(),
+        &outlook.message,
+    ))
 }
 
 /// `Reconciling` and `Stalled`, which tools that follow kstatus read.

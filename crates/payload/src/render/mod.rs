@@ -1,5 +1,6 @@
 //! Renders a payload for one cluster.
 
+mod coverage;
 mod mirror;
 mod order;
 mod patch;
@@ -96,7 +97,7 @@ impl Payload {
         if versioned::apply(&mut manifests, &places, &mut problems, &mut warnings) {
             reject_duplicates(&manifests, &mut problems);
         }
-        let mut waits = waits::find(&manifests, &definitions, &mut problems);
+        let mut waits = waits::find(&manifests, &places, &definitions, &mut problems);
         for deadlock in order::remove_deadlocks(&places, &mut waits) {
             match (&rules, deadlock.wait.until) {
                 (None, _) => problems.at(
@@ -112,6 +113,7 @@ impl Payload {
             }
         }
         problems.finish()?;
+        waits::add_conversion_backends(&mut manifests, &places, &mut waits);
 
         let objects = (manifests.into_iter().zip(places).zip(waits))
             .map(|((manifest, place), waits)| hash_and_label(manifest, place, waits, settings))

@@ -223,3 +223,76 @@ fn run_levels_below_another_folder_get_a_warning() {
     );
     assert_eq!(warnings("10-db/1-first/a.yaml"), "");
 }
+
+/// What `name` waits for to be healthy.
+fn awaited(release: &Release, name: &str) -> Vec<String> {
+    let object = release.objects.iter().find(|it| &*it.id.name == name);
+    let waits = object.unwrap().waits.iter();
+    waits
+        .filter(|wait| wait.until == crate::Until::Healthy)
+        .map(|wait| release.objects[wait.index as usize].id.kind.to_string())
+        .collect()
+}
+
+#[test]
+fn a_custom_resource_waits_only_for_a_webhook_that_covers_it_and_does_not_need_it() {
+    let rules = "rules: [{apiGroups: [x.io], operations: [CREATE], resources: [policies, issuers, certificates]}], clientConfig";
+    let pod = "template: {spec: {containers: [], volumes: [{secret: {secretName: tls}}]}, ";
+    let text = [
+        webhook("hook").replace("clientConfig", rules),
+        service("hook"),
+        workload("apps/v1 Deployment hook", "hook").replace("template: {", pod),
+        manifest("x.io/v1 Policy covered", "", ""),
+        manifest("x.io/v1 Widget other-kind", "", ""),
+        manifest("y.io/v1 Policy other-group", "", ""),
+        manifest("x.io/v1 Issuer own", "", ""),
+        manifest(
+            "x.io/v1 Certificate serving",
+            "namespace: default",
+            "spec: {secretName: tls, issuerRef: {name: own}}",
+        ),
+    ];
+    let rendered = try_render(&[("a.yaml", &text.concat())], &Settings::default());
+    let release = rendered.unwrap().release;
+    assert_eq!(
+        awaited(&release, "covered"),
+        ["ValidatingWebhookConfiguration"]
+    );
+    let hook = release
+        .objects
+        .iter()
+        .find(|it| it.id.is_webhook())
+        .unwrap();
+    for name in ["other-kind", "other-group", "own", "serving"] {
+        assert_eq!(awaited(&release, name), [""; 0], "{name}");
+        let object = release.objects.iter().find(|it| &*it.id.name == name);
+        assert_eq!(object.unwrap().place, hook.place);
+    }
+}
+
+#[test]
+fn a_conversion_webhook_has_backends_unless_its_objects_come_before_them() {
+    let conversion = "versions: [{}, {}], conversion: {webhook: {clientConfig: {service: {namespace: default, name: hook}}}}";
+    let spec =
+        format!("spec: {{group: x.io, names: {{kind: Widget}}, scope: Cluster, {conversion}}}");
+    let definition = manifest(
+        "apiextensions.k8s.io/v1 CustomResourceDefinition widgets.x.io",
+        "",
+        &spec,
+    );
+    let backend = service("hook") + &workload("apps/v1 Deployment hook", "hook");
+    let widget = manifest("x.io/v1 Widget w", "", "");
+    for (file, backends) in [("30-w/w.yaml", 1), ("15-w/w.yaml", 0)] {
+        let files = [
+            ("10-a/a.yaml", &*definition),
+            ("20-b/b.yaml", &backend),
+            (file, &widget),
+        ];
+        let release = try_render(&files, &Settings::default()).unwrap().release;
+        let found = &release.objects[0].directives.conversion_backends;
+        assert_eq!(
+            (found.len(), awaited(&release, "w").len()),
+            (backends, backends)
+        );
+    }
+}

@@ -154,13 +154,7 @@ async fn apply(cluster: &Cluster, object: &Object) -> anyhow::Result<()> {
         .locate(&object.id, &object.version, NAMESPACE)
         .await
         .map_err(explain)?;
-    let write = Write {
-        object,
-        address,
-        ignored: &[],
-        dry_run: false,
-    };
-    match cluster.apply(write, None).await {
+    match cluster.apply(Write::new(object, address), None).await {
         Ok(_) => Ok(()),
         Err(WriteError::Api(error)) if error.code() != Some(404) => Err(explain(error)),
         Err(error) => Err(error.into()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use relsync_loader::ObjectValidator;
+use relsync_model::crd::ObjectValidator;
 use relsync_payload::Release;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};

@@ -136,7 +136,7 @@ impl<'a> Changes<'a> {
 }
 
 /// Whether the rollout gets to `later` only once `earlier` is applied.
-fn waits_for(later: &ApplyPosition, earlier: &ApplyPosition) -> bool {
+pub(super) fn waits_for(later: &ApplyPosition, earlier: &ApplyPosition) -> bool {
     later.level > earlier.level
         || (later.level == earlier.level
             && later.component == earlier.component

@@ -49,12 +49,12 @@ impl<'a> PendingChanges<'a> {
         self.pending.insert(&namespace.id);
     }
 
-    /// Why a dry run of `object` would say nothing, if that is known beforehand.
-    pub fn skip_reason(&self, object: &Object) -> Option<String> {
-        let needed = self
+    /// The new Namespace or the new or changed CRD without which a dry run of `object` says nothing.
+    pub fn prerequisite(&self, object: &Object) -> Option<&'a Object> {
+        let pending = self
             .needs(object)
-            .find(|needed| self.pending.contains(needed))?;
-        Some(format!("it needs the release's {needed}"))
+            .filter(|needed| self.pending.contains(needed));
+        self.delta.after(pending.max_by_key(|id| id.is_crd())?)
     }
 
     /// Why `error` may be gone by the time that the rollout applies `object`.
@@ -110,7 +110,7 @@ impl<'a> PendingChanges<'a> {
 }
 
 fn serves(crd: &Object, version: &str) -> bool {
-    let crd = super::super::crd_safety::Definition::parse(crd.body.get());
+    let crd = relsync_model::crd::Definition::parse(crd.body.get());
     crd.is_ok_and(|crd| crd.serves(version))
 }
 

@@ -33,6 +33,15 @@ pub struct Report {
     changes: Vec<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     overrides: Vec<Override>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollback: Option<Rollback>,
+}
+
+/// Whether the update could be undone, as the condition `RollbackPossible` will say.
+#[derive(Serialize)]
+struct Rollback {
+    possible: bool,
+    message: String,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -68,7 +77,7 @@ enum Action {
     Change,
     Recreate,
     Prune,
-    /// The object leaves the release and stays in the cluster.
+    /// The object leaves the release and stays in the cluster, or cannot be rolled back.
     Leave,
     /// The object differs from its manifest, and `drift: Report` leaves it so.
     Drift,
@@ -91,6 +100,7 @@ impl Action {
             ),
             Model::Orphan(cause) => (Self::Leave, Some(format!("it {cause}"))),
             Model::Wait(cause) => (Self::Leave, Some(format!("it {cause}"))),
+            Model::Keep(kept) => (Self::Leave, Some(format!("it {}", kept.message))),
             Model::None(_) => (Self::Leave, None),
             Model::Conflict(owner) => (
                 Self::Conflict,
@@ -130,6 +140,10 @@ impl Report {
             overrides: plan.overrides,
             warnings: plan.candidate.warnings,
             changes,
+            rollback: plan.undo.map(|undo| Rollback {
+                possible: undo.result == relsync_model::RollbackResult::Complete,
+                message: undo.message,
+            }),
         })
     }
 
@@ -186,6 +200,18 @@ impl Report {
         for level in self.changes.chunk_by(|a, b| a.level == b.level) {
             line(bold.apply_to(format!("\nRun level {}", level[0].level)))?;
             level.iter().try_for_each(Change::print)?;
+        }
+        if let Some(Rollback { possible, message }) = &self.rollback {
+            let answer = if *possible {
+                "possible"
+            } else {
+                "not fully possible"
+            };
+            line(format_args!(
+                "\n{} {answer}: {}",
+                bold.apply_to("Rollback"),
+                one_line(message)
+            ))?;
         }
         line(format_args!("\n{}", self.conclusion()))
     }

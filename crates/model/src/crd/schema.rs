@@ -214,20 +214,3 @@ pub(super) fn strip_prose(schema: &mut Value) {
         });
     });
 }
-
-/// The CEL rules anywhere in `schema`.
-pub(super) fn rules(schema: &mut Value) -> BTreeSet<String> {
-    let mut rules = BTreeSet::new();
-    walk(schema, &mut |keywords| {
-        let listed = keywords
-            .get("x-kubernetes-validations")
-            .and_then(Value::as_array);
-        rules.extend(
-            listed
-                .into_iter()
-                .flatten()
-                .map(|rule| rule["rule"].to_string()),
-        );
-    });
-    rules
-}

@@ -39,7 +39,8 @@ pub(super) fn child(path: &str, name: &str) -> String {
     }
 }
 
-fn field<'s>(schema: &'s Value, name: &str) -> Option<&'s Value> {
+/// The schema of the field `name` of an object with `schema`.
+pub(super) fn field<'s>(schema: &'s Value, name: &str) -> Option<&'s Value> {
     let any = schema
         .get("additionalProperties")
         .filter(|any| any.is_object());
