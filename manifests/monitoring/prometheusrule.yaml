@@ -121,6 +121,7 @@ spec:
         summary: The publisher has recalled the running release.
         description: The release that {{ $labels.name }} runs is recalled. Run `relsync status {{ $labels.name }}`.
         runbook: docs/alerts.md#clusterreleaserecalled
+        runbook_url: docs/alerts.md#clusterreleaserecalled
 
     - alert: ClusterReleaseUpdatesNotRetrieved
       expr: last_over_time(name_condition:relsync_release_condition:max{condition="RetrievedUpdates"}[10m]) == 0
