@@ -128,6 +128,14 @@ spec:
                       type: object
                     maxItems: 1000
                     type: array
+                  attempt:
+                    description: |-
+                      Changing it asks for the same release again: it is tried at once, even after an automatic
+                      rollback, and status drops the earlier rejection. `relsync update` raises it for that.
+                    format: uint32
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
                   force:
                     description: Waives every preflight check but Ownership. It never waives the signature.
                     type: boolean
@@ -140,6 +148,11 @@ spec:
                     pattern: >-
                       ^([A-Za-z0-9.-]+(:[0-9]+)?/|\[[0-9A-Fa-f:]+\](:[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*(:[A-Za-z0-9_][A-Za-z0-9._-]{0,127})?(@sha256:[0-9a-f]{64})?$
                     type: string
+                  rollback:
+                    description: |-
+                      Counts a payload that has completed here before as a rollback, however long ago that was, so
+                      that the checks about moving forward are left out. The previous release counts as one anyway.
+                    type: boolean
                   version:
                     description: >-
                       With `image`, the version that the payload must have. Alone, it is looked up in
@@ -302,9 +315,19 @@ spec:
                     namespace:
                       description: Its namespace; empty if it is cluster-scoped.
                       type: string
+                    reason:
+                      description: Why it is there, for whoever finds it in status.
+                      maxLength: 512
+                      nullable: true
+                      type: string
                     unmanaged:
                       description: Neither write, prune nor wait for it. This blocks minor and major updates.
                       type: boolean
+                    until:
+                      description: When it expires. It then has no effect, and may be removed.
+                      format: date-time
+                      nullable: true
+                      type: string
                   required:
                   - kind
                   - name
@@ -444,6 +467,22 @@ spec:
                     - name
                     type: object
                 type: object
+              retryToken:
+                description: |-
+                  Changing it, to any other text, tries at once whatever has failed: a rejected candidate, a
+                  write, or a Job, which is deleted and run again. `relsync retry` sets it to the time.
+                maxLength: 128
+                nullable: true
+                type: string
+              revisionHistoryLimit:
+                description: |-
+                  How many earlier completed releases the store keeps, for `relsync rollback --to` and
+                  `relsync diff`; 2 if unset. A change takes effect at the next acceptance.
+                format: uint8
+                maximum: 20.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               rollout:
                 default:
                   autoRollback: false
@@ -1029,6 +1068,17 @@ spec:
                       description: What was waived, forced or accepted to let it through.
                       nullable: true
                       type: string
+                    change:
+                      description: What led to a rollout.
+                      enum:
+                      - Install
+                      - Update
+                      - Settings
+                      - Rollback
+                      - AutomaticUpdate
+                      - AutomaticRollback
+                      nullable: true
+                      type: string
                     completionTime:
                       description: When it completed, or when another release took over from it.
                       format: date-time
@@ -1036,6 +1086,12 @@ spec:
                       type: string
                     image:
                       description: The release's payload, by digest.
+                      type: string
+                    requestedBy:
+                      description: >-
+                        The field manager that set the fields of the spec that led to it, if that is
+                        known.
+                      nullable: true
                       type: string
                     revision:
                       description: The acceptance that it rolled out, as in `status.desired.revision`.

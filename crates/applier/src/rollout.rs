@@ -4,16 +4,17 @@
 
 mod deadline;
 mod diagnosis;
-mod health_record;
-mod min_healthy_time;
 mod exceptions;
 mod finalizers;
+mod health_record;
+mod min_healthy_time;
 mod object_state;
 mod observation;
 mod outcomes;
 mod overrides;
 mod phases;
 mod prune_order;
+mod request;
 mod retry;
 mod summary;
 #[cfg(test)]
@@ -32,11 +33,7 @@ use relsync_payload::Release;
 use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
 
-use crate::{
-    ApplyEvent, UnmatchedOverride,
-    order::ApplyOrder,
-    reconcile::{DesiredState, ReconcileRequest, ReleaseObject},
-};
+use crate::{ApplyEvent, UnmatchedOverride, order::ApplyOrder, reconcile::ReconcileRequest};
 use deadline::ProgressClock;
 use diagnosis::Diagnosis;
 use min_healthy_time::HealthyWait;
@@ -89,6 +86,8 @@ pub(crate) struct Rollout {
     rollback_outlook: Option<(u64, RollbackOutlook)>,
     /// The CRDs that wait for the backends of their conversion webhooks.
     deferred_crds: Vec<usize>,
+    /// The admission rules that are removed ahead of the next release, and so are not repaired.
+    blocking_rules: Vec<usize>,
     /// The dropped custom resources that dropped workloads have to outlive.
     unfinalized: Vec<usize>,
     /// No stored object is migrated before this time.
@@ -128,6 +127,7 @@ impl Rollout {
             is_rollback: exceptions::is_rollback(accepted.as_deref(), &applier_record.history),
             rollback_outlook: applier_record.rollback,
             deferred_crds: Vec::new(),
+            blocking_rules: Vec::new(),
             unfinalized: finalizers::needing_workloads(&objects),
             migrate_after: now + exceptions::STORAGE_SWITCH,
             order: ApplyOrder::new(release.clone()),
@@ -358,87 +358,8 @@ impl Rollout {
         self.work_queue.is_idle()
     }
 
-    fn desired_state(&self, index: usize) -> Option<DesiredState> {
-        let object = &self.objects[index];
-        let own = || ReleaseObject {
-            release: self.release.clone(),
-            index,
-        };
-        let previous = |own: Option<ReleaseObject>| DesiredState::Previous {
-            manifests: own.into_iter().chain(object.earlier.clone()).collect(),
-            awaits_update: object.is_outdated
-                && (object.entry.keeps_drift || (self.defers_drift && !object.was_in_place)),
-        };
-        match object.lifecycle {
-            _ if self.policy.is_unmanaged(&object.entry.id) => None,
-            Lifecycle::Desired if self.deferred_crds.contains(&index) => Some(previous(None)),
-            Lifecycle::Desired if self.order.is_reached(index) || self.is_due_early(index) => {
-                Some(DesiredState::Applied {
-                    manifest: own(),
-                    is_completed: matches!(self.phase, Phase::Completed),
-                })
-            }
-            Lifecycle::Desired if object.earlier.is_empty() && object.entry.applied.is_none() => {
-                None
-            }
-            Lifecycle::Desired => Some(previous(Some(own()))),
-            Lifecycle::Obsolete if object.entry.pruning => None,
-            Lifecycle::Obsolete => Some(previous(None)),
-            Lifecycle::Pruning => Some(DesiredState::Pruned),
-            Lifecycle::Pruned => None,
-        }
-    }
-
     fn revision(&self) -> Option<u64> {
         Some(self.accepted.as_ref()?.info().revision)
-    }
-
-    fn is_due_early(&self, index: usize) -> bool {
-        matches!(self.phase, Phase::Applying) && self.release.objects[index].directives.early
-    }
-
-    fn request(
-        &mut self,
-        index: usize,
-        desired: DesiredState,
-        priority: Priority,
-    ) -> ReconcileRequest {
-        let (revision, default_namespace) =
-            (self.revision(), self.default_namespace_of(index).clone());
-        let object = &mut self.objects[index];
-        object.has_watch_event = false;
-        object.is_observing = matches!(desired, DesiredState::Observed { .. });
-        if !object.is_observing {
-            object.is_reached = !matches!(desired, DesiredState::Previous { .. });
-        }
-        if object.is_reached && !object.is_observing {
-            // A new release may fix what made the Job fail, even if the Job's own manifest is the same.
-            object
-                .entry
-                .failed
-                .take_if(|failed| Some(failed.revision) != revision && !failed.is_retried);
-        }
-        ReconcileRequest {
-            token: index,
-            desired,
-            entry: object.entry.clone(),
-            previous: object.previous_manifest().cloned(),
-            watched: object.watched.clone(),
-            default_namespace,
-            policy: self.policy.clone(),
-            desired_objects: self.desired.clone(),
-            has_completed: object.is_unchanged || matches!(self.phase, Phase::Completed),
-            priority,
-        }
-    }
-
-    /// The namespace of an object whose manifest names none. A dropped one stays where it went.
-    fn default_namespace_of(&self, index: usize) -> &Arc<str> {
-        let object = &self.objects[index];
-        let went_to = object.entry.namespace.as_ref();
-        went_to
-            .filter(|_| object.lifecycle != Lifecycle::Desired)
-            .unwrap_or(&self.default_namespace)
     }
 
     fn obsolete(&self) -> std::ops::Range<usize> {

@@ -1,5 +1,6 @@
 //! The applier's loop: waits for events, asks the rollout what to reconcile, and runs that.
 
+mod blocking_rules;
 mod rebuild_inventory;
 mod record_writer;
 mod rollback_outlook;
@@ -8,9 +9,9 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_api::ClusterReleaseStatus;
 use relsync_cluster::{ApiResource, Cluster, Informer, Query, rejoin};
-use relsync_model::{ApplierRecord, ApplyPolicy};
+use relsync_model::{ApplierRecord, ApplyPolicy, DroppedRule};
 use relsync_payload::Release;
-use relsync_store::{AcceptedRelease, Decider, Store};
+use relsync_store::{AcceptedRelease, Decider, DeciderContext, Store};
 use tokio::{
     sync::{mpsc, watch},
     task::{JoinError, JoinSet},
@@ -40,8 +41,12 @@ pub struct Applier {
     pub target: Cluster,
     /// The release's part of the store.
     pub store: Store,
+    /// What its decider shares with those of other releases.
+    pub decider_context: DeciderContext,
     /// From the loader: the release to apply.
     pub accepted: watch::Receiver<Option<Arc<AcceptedRelease>>>,
+    /// From the loader: admission rules to remove ahead of the release that drops them.
+    pub blocking_rules: watch::Receiver<Arc<[DroppedRule]>>,
     /// From the spec.
     pub policy: watch::Receiver<Arc<ApplyPolicy>>,
     /// The status in the cluster, which tells a lost record from a first install.
@@ -211,11 +216,17 @@ impl Applier {
         let context = Arc::new(ApplyContext {
             name: self.name.clone(),
             target: self.target.clone(),
-            decider: Decider::new(&self.store, &self.target, rollout.is_rollback()),
+            decider: Decider::new(
+                self.decider_context.clone(),
+                &self.store,
+                &self.target,
+                rollout.is_rollback(),
+            ),
             judge: HealthJudge::new(&self.target),
             subscriber,
         });
         let mut informers = JoinSet::new();
+        let mut removals = JoinSet::new();
         for kind in rollout.kinds_to_watch() {
             informers.spawn(start_informer(self.target.clone(), kind));
         }
@@ -285,6 +296,13 @@ impl Applier {
                     }
                     rollout.set_policy(policy, Instant::now());
                 }
+                Ok(()) = self.blocking_rules.changed(), if removals.is_empty() => {
+                    let rules = self.blocking_rules.borrow_and_update().clone();
+                    for rule in rollout.stop_repairing(&rules) {
+                        removals.spawn(blocking_rules::remove(self.target.clone(), self.name.clone(), rule).in_current_span());
+                    }
+                }
+                Some(joined) = removals.join_next() => drop(rejoin(joined)),
                 () = records.progress(rollout) => {}
                 () = self.target.until_outage_is(outage.is_none()), if is_remote => {}
                 Some(change) = changes.recv() => rollout.on_watch_event(change, Instant::now()),

@@ -79,6 +79,7 @@ impl Workers {
             requests: requests.subscribe(),
             hints: hints.subscribe(),
             accepted: watch::Sender::new(None),
+            blocking_rules: watch::Sender::default(),
             state: watch::Sender::new(None),
             observer: Arc::new(move |event| observer(Event::Load(event))),
         };
@@ -92,10 +93,12 @@ impl Workers {
         let observer = release.observer.clone();
         let applier = Applier {
             store: context.store(),
+            decider_context: context.options.decider_context(),
             name: context.name,
             management_cluster: context.management_cluster,
             target: context.target,
             accepted: loader.accepted.subscribe(),
+            blocking_rules: loader.blocking_rules.subscribe(),
             policy: policy.subscribe(),
             reported: reported.subscribe(),
             state: watch::Sender::new(None),

@@ -1,11 +1,13 @@
 //! What bounds the memory and the time that all candidates together may take.
 
+use std::sync::Arc;
+
 use crate::{SandboxLimits, budget::Budget, sandbox::Sandbox};
 
 /// The sandbox and the memory budget, which all releases of one process share.
 pub struct Capacity {
     pub(crate) limits: SandboxLimits,
-    pub(crate) sandbox: Sandbox,
+    pub(crate) sandbox: Arc<Sandbox>,
     pub(crate) budget: Budget,
 }
 
@@ -19,7 +21,7 @@ impl Capacity {
     fn new(limits: SandboxLimits, has_processes: bool) -> Self {
         Self {
             limits,
-            sandbox: Sandbox::new(limits, has_processes),
+            sandbox: Arc::new(Sandbox::new(limits, has_processes)),
             budget: Budget::new(limits.rendered_bytes),
         }
     }

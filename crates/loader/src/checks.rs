@@ -1,6 +1,7 @@
 //! Judges a whole candidate against the cluster, without writing anything.
 
 mod actions;
+mod admission_scope;
 mod apply_estimate;
 mod crd_safety;
 mod delta;
@@ -40,7 +41,7 @@ use relsync_cluster::{Cluster, Informer, Live, ObjectRef};
 use relsync_model::{ApplyPolicy, Baseline, CheckName, truncate};
 use relsync_payload::Release;
 use relsync_source::Client;
-use relsync_store::{Decider, Store};
+use relsync_store::{Decider, DeciderContext, Store};
 use tokio::time::{Instant, timeout_at};
 
 use self::{actions::Actions, outcome::CheckOutcome};
@@ -80,6 +81,8 @@ pub(crate) struct CheckInput<'a> {
     pub baseline: &'a Baseline,
     /// The release's part of the store, through which other releases are found.
     pub store: &'a Store,
+    /// What the decider shares with those of other releases.
+    pub decider_context: &'a DeciderContext,
     /// The candidate was accepted before and the store lost it, so only DryRun and Ownership apply.
     pub recovering: bool,
     /// Rules to follow in place of the usual ones.
@@ -141,7 +144,12 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
     let policy = ApplyPolicy::new(input.spec, false);
     let delta = Delta::new(input.baseline, input.candidate, &policy);
     let is_rollback = relsync_model::is_rollback(&input.baseline.history, input.image);
-    let decider = Decider::new(input.store, input.target, is_rollback);
+    let decider = Decider::new(
+        input.decider_context.clone(),
+        input.store,
+        input.target,
+        is_rollback,
+    );
     let actions = LazyActions::new();
     let mut checks = start(input, &delta, &decider, &actions);
     checks.retain(|(name, _)| {
@@ -212,7 +220,13 @@ fn start<'a, 'd: 'a>(
 ) -> Vec<(CheckName, BoxFuture<'a, CheckOutcome>)> {
     let actions =
         move || actions.get_or_init(move || Actions::decide(input.target, decider, delta));
-    let dry_run = async move { dry_run::check(input, delta, decider, actions().await).await };
+    let dry_run = async move {
+        let mut outcome = dry_run::check(input, delta, decider, actions().await).await;
+        outcome
+            .warnings
+            .splice(..0, admission_scope::warnings(input).await);
+        outcome
+    };
     let ownership = async move { ownership::check(input, delta, actions().await).await };
     let (dry_run, ownership) = (
         (CheckName::DryRun, dry_run.boxed()),

@@ -5,11 +5,11 @@ use std::{path::PathBuf, sync::Arc};
 use relsync_api::Registry;
 use relsync_cluster::Cluster;
 use relsync_source::Client;
-use relsync_store::Store;
+use relsync_store::{DeciderContext, PeerCache, Store};
 
 use crate::{
     AcceptancePolicy, Capacity, DefaultPolicy, Downloads, PayloadSource, Registries, Secrets,
-    payload_source::registry_options,
+    payload_source::registry_options, schema_jobs::StoredObjectsJob,
 };
 
 /// What the operator decides for all releases.
@@ -32,6 +32,8 @@ pub struct Options {
     pub downloads: Downloads,
     /// What all candidates together may cost.
     pub capacity: Capacity,
+    /// What is known of all releases.
+    pub peers: Arc<PeerCache>,
 }
 
 impl Default for Options {
@@ -46,6 +48,21 @@ impl Default for Options {
             source: Arc::new(Registries),
             downloads: Downloads::default(),
             capacity: Capacity::default(),
+            peers: Arc::default(),
+        }
+    }
+}
+
+impl Options {
+    /// What the deciders of the checks, of `plan` and of the applier share.
+    pub fn decider_context(&self) -> DeciderContext {
+        let sandbox = self.capacity.sandbox.clone();
+        DeciderContext {
+            judge: Arc::new(move |reading, objects| {
+                let sandbox = sandbox.clone();
+                Box::pin(async move { StoredObjectsJob { reading, objects }.judge(&sandbox).await })
+            }),
+            peers: self.peers.clone(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Runs the state machine: does the I/O that it asks for, writes each commit, and waits.
 
+mod blocking_rules;
 mod load;
 mod recheck;
 mod refresh;
@@ -8,6 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use relsync_api::{Candidate, HistoryEntry, LoadStep};
 use relsync_cluster::{Backoff, clock};
+use relsync_model::DroppedRule;
 use relsync_store::{AcceptedRelease, StoreError, StoreWatch, corrupt_as_missing};
 use tokio::{
     sync::watch,
@@ -44,6 +46,8 @@ pub struct Loader {
     pub hints: watch::Receiver<StatusHint>,
     /// To the applier: the accepted release.
     pub accepted: watch::Sender<Option<Arc<AcceptedRelease>>>,
+    /// To the applier: admission rules to remove, since they block the acceptance of a release that drops them.
+    pub blocking_rules: watch::Sender<Arc<[DroppedRule]>>,
     /// To the status writer. It stays empty until the store has been read.
     pub state: watch::Sender<Option<LoadState>>,
     /// Hears of everything that the loader does.
@@ -242,14 +246,14 @@ impl Driver<'_> {
             mut events,
             wake,
         } = commit;
-        let accepts = accept.is_some();
-        self.store.commit(state, accept, history).await?;
-        if accepts {
+        if let Some(new) = accept {
+            Box::pin(self.accept(state, new, history)).await?;
             self.cache = Cache::default();
-            self.publish_release();
             if !matches!(events.first(), Some(LoadEvent::RolledBack(_))) {
                 events.splice(0..0, self.store.accepted.clone().map(LoadEvent::Accepted));
             }
+        } else {
+            self.store.commit(state, None, history).await?;
         }
         events.into_iter().for_each(&*self.loader.observer);
         match wake {

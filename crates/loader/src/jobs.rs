@@ -6,15 +6,18 @@ use crate::{
     checks,
     render::{ParseJob, RenderJob},
     sandbox::{handler, serve},
+    schema_jobs::{ManifestsJob, StoredObjectsJob},
     unpack::UnpackJob,
 };
 
 /// The `main` of a sandbox process, which may take `memory_bytes`.
 pub fn run_sandbox(memory_bytes: u64) -> io::Result<()> {
-    let of_loading = [
+    let shared = [
         handler::<UnpackJob>(),
         handler::<ParseJob>(),
         handler::<RenderJob>(),
+        handler::<StoredObjectsJob>(),
+        handler::<ManifestsJob>(),
     ];
-    serve(memory_bytes, &[&of_loading[..], &checks::jobs()].concat())
+    serve(memory_bytes, &[&shared[..], &checks::jobs()].concat())
 }

@@ -27,6 +27,7 @@ mod render;
 mod report;
 mod request;
 mod sandbox;
+mod schema_jobs;
 mod secrets;
 mod status_hint;
 #[cfg(test)]

@@ -112,14 +112,7 @@ pub async fn run(
     if let Some(loaded) = &outcome.loaded {
         let image = loaded.image.to_string();
         let goes_back = is_rollback(&baseline.history, &image);
-        changes = changes::find(
-            context,
-            &spec,
-            &baseline,
-            &loaded.release,
-            goes_back,
-        )
-        .await;
+        changes = changes::find(context, &spec, &baseline, &loaded.release, goes_back).await;
         undo = (baseline.completed.as_ref())
             .filter(|completed| payload_digest(&completed.image) != payload_digest(&image))
             .map(|completed| RollbackOutlook::new(&loaded.release, Some(&completed.release)));

@@ -10,7 +10,6 @@ mod other_operators;
 mod term;
 mod timings;
 
-pub use holder::OPERATOR_LABEL;
 pub(crate) use holder::{Holder, duration_of, holder_of, leases, spec_of};
 pub(crate) use lock::{Lock, LockError};
 pub use timings::{LeaseTimings, LeaseTimingsError};

@@ -18,7 +18,7 @@ mod snapshot;
 pub mod standalone;
 mod status;
 
-pub use lease::{LeaseTimings, LeaseTimingsError, OPERATOR_LABEL};
+pub use lease::{LeaseTimings, LeaseTimingsError};
 
 use std::{net::SocketAddr, sync::Arc};
 

@@ -7,10 +7,11 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use relsync_api::CLAIM_ANNOTATION;
 use relsync_cluster::{ApiResource, Cluster, Detail, Live, Query, WatchEvent};
+use relsync_store::OPERATOR_LABEL;
 use tokio::time::Instant;
 
 use crate::{
-    lease::{Holder, OPERATOR_LABEL, duration_of, holder_of, leases, spec_of},
+    lease::{Holder, duration_of, holder_of, leases, spec_of},
     metrics::{Gauge, Series},
 };
 

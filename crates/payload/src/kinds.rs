@@ -112,6 +112,11 @@ impl ObjectId {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
+    /// Whether it is a webhook configuration, an admission policy or a policy's binding.
+    pub fn is_admission_rule(&self) -> bool {
+        &*self.group == ADMISSION
+    }
+
     /// Whether it is a validating or mutating webhook configuration.
     pub fn is_webhook(&self) -> bool {
         &*self.group == ADMISSION && self.kind.ends_with("WebhookConfiguration")

@@ -14,7 +14,7 @@ use relsync_model::{
 
 use relsync_payload::Object;
 
-use crate::{Store, StoreError, peers::Peers};
+use crate::{DeciderContext, SchemaJudge, Store, StoreError, peers::Peers};
 
 /// What is known of an object in the cluster.
 #[derive(Clone, Copy)]
@@ -39,16 +39,23 @@ pub struct Decider {
     account: Cluster,
     target: Cluster,
     peers: Peers,
+    judge: SchemaJudge,
     is_rollback: bool,
 }
 
 impl Decider {
     /// A decider for the release of `store`, whose objects are in `target`.
-    pub fn new(store: &Store, target: &Cluster, is_rollback: bool) -> Self {
+    pub fn new(
+        context: DeciderContext,
+        store: &Store,
+        target: &Cluster,
+        is_rollback: bool,
+    ) -> Self {
         Self {
             account: target.clone(),
             target: target.as_operator(),
-            peers: Peers::new(store.clone()),
+            peers: Peers::new(store.clone(), context.peers),
+            judge: context.judge,
             is_rollback,
         }
     }
@@ -99,8 +106,13 @@ impl Decider {
         if let Some(crd) = intent.manifest().filter(|it| self.needs_live(it, entry))
             && decide(intent, entry, Some(&facts), policy) == Action::Update
         {
-            facts.data_at_risk =
-                Box::pin(older_crd::data_at_risk(&self.account, live, crd)).await?;
+            facts.data_at_risk = Box::pin(older_crd::data_at_risk(
+                &self.account,
+                &self.judge,
+                live,
+                crd,
+            ))
+            .await?;
         }
         if matches!(intent, Intent::Prune(_))
             && decide(intent, entry, Some(&facts), policy) == Action::Prune
@@ -116,7 +128,7 @@ impl Decider {
         live: &Live,
         policy: &ApplyPolicy,
     ) -> Result<Option<Dependent>, StoreError> {
-        if entry.id.is("", "Namespace") && self.peers.is_shared(&entry.id).await? {
+        if entry.id.is("", "Namespace") && self.peers.shares_namespace(&entry.id.name).await? {
             return Ok(Some(Dependent::SharingRelease));
         }
         if let Some(release) = self.peers.claimant(&entry.id).await? {

@@ -4,6 +4,8 @@ use relsync_model::{ApplierRecord, EngineRecord, LoaderRecord};
 
 /// The label, on every Secret of the store, whose value is the release's name.
 pub const STORE_LABEL: &str = "relsync.dev/store";
+/// The label on a Lease of relsync, whose value is the kind that its holder manages.
+pub const OPERATOR_LABEL: &str = "relsync.dev/operator";
 pub(crate) const PART_LABEL: &str = "relsync.dev/store-part";
 /// The format that every version of relsync reads.
 pub(crate) const FIRST_FORMAT: u32 = 1;

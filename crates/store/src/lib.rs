@@ -7,11 +7,13 @@
 mod baseline;
 mod blob;
 mod decider;
+mod decider_context;
 mod error;
 mod format;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod payload;
+mod peer_cache;
 mod peers;
 mod record;
 mod releases;
@@ -20,9 +22,11 @@ mod stored_objects;
 mod watch;
 
 pub use decider::{Decider, Observed};
+pub use decider_context::{DeciderContext, PendingJudgement, SchemaJudge};
 pub use error::{StoreError, corrupt_as_missing};
-pub use format::{STORE_LABEL, Versioned, apply_lease};
+pub use format::{OPERATOR_LABEL, STORE_LABEL, Versioned, apply_lease};
 pub use payload::{PackedPayload, PayloadInput};
+pub use peer_cache::PeerCache;
 pub use record::Record;
 pub use releases::{AcceptedRelease, NewRelease};
 pub use secrets::Store;

@@ -1,40 +1,37 @@
 //! What a release needs to know of the other releases on its cluster.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use relsync_api::TakeOver;
-use relsync_cluster::{ApiError, ApiResource, Detail, Live, Query};
-use relsync_model::{ClusterId, Owner, id_parts};
+use relsync_cluster::{ApiError, ApiResource, Live};
+use relsync_model::{ClusterId, EngineRecord, Owner, id_parts};
 use relsync_payload::ObjectId;
 use tokio::{
     sync::{Mutex, OnceCell},
     time::Instant,
 };
 
-use crate::{Store, StoreError};
-
-/// One look-up serves all the objects that are decided within this time.
-const TTL: Duration = Duration::from_secs(1);
-
-/// A release's rules for taking objects over from the deciding release.
-type Claims = Vec<(Arc<str>, TakeOver)>;
+use crate::{
+    PeerCache, Store, StoreError, apply_lease,
+    peer_cache::{TTL, take_over_rules},
+};
 
 /// The other releases, as one release sees them.
 pub(crate) struct Peers {
     store: Store,
+    cache: Arc<PeerCache>,
     /// The deciding release's cluster. Its workers restart if that changes.
     cluster: OnceCell<ClusterId>,
     owners: Mutex<HashMap<Arc<str>, (Instant, Owner)>>,
-    claims: Mutex<Option<(Instant, Claims)>>,
 }
 
 impl Peers {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Store, cache: Arc<PeerCache>) -> Self {
         Self {
             store,
+            cache,
             cluster: OnceCell::new(),
             owners: Mutex::default(),
-            claims: Mutex::default(),
         }
     }
 
@@ -51,58 +48,38 @@ impl Peers {
             return Ok(owner.clone());
         }
         let address = ApiResource::cluster_releases().at("", &name);
-        let owner = match self.store.cluster.get(&address).await? {
-            Some(release) if self.is_on_same_cluster(&release).await? => Owner::Other {
-                name: name.clone(),
-                takes: self.rules_of(&release).collect(),
-            },
-            _ => Owner::Gone,
+        let takes = match self.store.cluster.get(&address).await? {
+            Some(release) => (self.is_on_same_cluster(&release).await?)
+                .then(|| self.rules_of(&release).collect()),
+            None => self.is_run_by_apply(&name).await?.then(Default::default),
         };
+        let owner = takes.map_or(Owner::Gone, |takes| Owner::Other {
+            name: name.clone(),
+            takes,
+        });
         known.insert(name, (Instant::now(), owner.clone()));
         Ok(owner)
     }
 
     /// A release whose `spec.takeOver` asks for `id`.
     pub async fn claimant(&self, id: &ObjectId) -> Result<Option<Arc<str>>, ApiError> {
-        let mut known = self.claims.lock().await;
-        let claims = match known.take().filter(|(at, _)| at.elapsed() < TTL) {
-            Some(fresh) => fresh,
-            None => {
-                let (mut claimants, mut claims) = (Vec::new(), Vec::new());
-                self.each_release(Detail::Whole, |release| {
-                    if self.rules_of(&release).next().is_some() {
-                        claimants.push(release);
-                    }
-                })
-                .await?;
-                for release in claimants {
-                    if self.is_on_same_cluster(&release).await? {
-                        let rules = self.rules_of(&release);
-                        claims.extend(rules.map(|rule| (release.meta.name.clone(), rule)));
-                    }
-                }
-                (Instant::now(), claims)
+        for release in self.cache.claimants(&self.store).await?.iter() {
+            if self
+                .rules_of(release)
+                .any(|rule| rule.covers(&self.store.release, id_parts(id)))
+                && let Owner::Other { name, .. } = self.owner(Some(&release.meta.name)).await?
+            {
+                return Ok(Some(name));
             }
-        };
-        let mut claims = known.insert(claims).1.iter();
-        Ok(claims
-            .find(|(_, rule)| rule.covers(&self.store.release, id_parts(id)))
-            .map(|(name, _)| name.clone()))
+        }
+        Ok(None)
     }
 
-    /// Whether another release's inventory has `id`. The store also knows of releases that are
-    /// suspended or in another shard.
-    pub async fn is_shared(&self, id: &ObjectId) -> Result<bool, StoreError> {
-        let mut names = Vec::new();
-        self.each_release(Detail::Metadata, |release| names.push(release.meta.name))
-            .await?;
-        for name in names.iter().filter(|name| **name != self.store.release) {
-            let record = self.store.sibling(name).applier_record().read().await?;
-            let address = ApiResource::cluster_releases().at("", name);
-            if record.is_some_and(|record| record.inventory.iter().any(|theirs| theirs.id == *id))
-                && let Some(release) = self.store.cluster.get(&address).await?
-                && self.is_on_same_cluster(&release).await?
-            {
+    /// Whether another release's inventory has the Namespace `name`. The store also knows of
+    /// releases that are suspended or in another shard.
+    pub async fn shares_namespace(&self, name: &str) -> Result<bool, StoreError> {
+        for release in self.cache.shipping(&self.store, name).await? {
+            if let Owner::Other { .. } = self.owner(Some(&release)).await? {
                 return Ok(true);
             }
         }
@@ -111,43 +88,59 @@ impl Peers {
 
     /// A remote release whose cluster is not recorded yet may be on the same one, and so counts.
     async fn is_on_same_cluster(&self, release: &Live) -> Result<bool, ApiError> {
-        let own = self.cluster.get_or_try_init(async || {
-            Ok::<_, ApiError>(
-                recorded_cluster(&self.store)
-                    .await?
-                    .unwrap_or(ClusterId::Management),
-            )
-        });
         let theirs = match release.field("spec")["target"].is_null() {
             true => Some(ClusterId::Management),
-            false => recorded_cluster(&self.store.sibling(&release.meta.name)).await?,
+            false => {
+                engine_record(&self.store.sibling(&release.meta.name))
+                    .await?
+                    .cluster
+            }
         };
-        let own = own.await?;
+        let own = self.own_cluster().await?;
         Ok(!theirs.is_some_and(|theirs| theirs.is_other_than(own)))
     }
 
-    /// Reads `spec.takeOver` alone, so that a fault elsewhere in another release's spec does not matter.
+    /// Whether `relsync apply` has put the release `name`, which has no ClusterRelease, on this cluster.
+    async fn is_run_by_apply(&self, name: &str) -> Result<bool, ApiError> {
+        let leases = ApiResource::new("coordination.k8s.io/v1", "Lease", "leases", true);
+        let lease = leases.at(&self.store.namespace, &apply_lease(name));
+        if self.store.cluster.get(&lease).await?.is_none() {
+            return Ok(false);
+        }
+        // The Lease outlives a ClusterRelease that took the release over and was deleted since.
+        let store = self.store.sibling(name);
+        let record = engine_record(&store).await?;
+        let theirs = record.cluster.unwrap_or(ClusterId::Management);
+        Ok(!record.orphaned
+            && !theirs.is_other_than(self.own_cluster().await?)
+            && store
+                .cluster
+                .get(&store.address("applier"))
+                .await?
+                .is_some())
+    }
+
+    async fn own_cluster(&self) -> Result<&ClusterId, ApiError> {
+        let read = async || {
+            Ok(engine_record(&self.store)
+                .await?
+                .cluster
+                .unwrap_or(ClusterId::Management))
+        };
+        self.cluster.get_or_try_init(read).await
+    }
+
+    /// The rules by which `release` takes objects over from the deciding release.
     fn rules_of(&self, release: &Live) -> impl Iterator<Item = TakeOver> {
-        let rules: Vec<TakeOver> =
-            serde_json::from_value(release.field("spec")["takeOver"].take()).unwrap_or_default();
-        rules
+        take_over_rules(release)
             .into_iter()
             .filter(|rule| *rule.from == *self.store.release)
     }
-
-    /// Behind OpenShift's API, ClusterReleases may not be served at all.
-    async fn each_release(&self, detail: Detail, each: impl FnMut(Live)) -> Result<(), ApiError> {
-        let query = Query::all(ApiResource::cluster_releases(), detail);
-        match self.store.cluster.list(&query, each).await {
-            Err(error) if error.code() != Some(404) => Err(error),
-            _ => Ok(()),
-        }
-    }
 }
 
-async fn recorded_cluster(store: &Store) -> Result<Option<ClusterId>, ApiError> {
+async fn engine_record(store: &Store) -> Result<EngineRecord, ApiError> {
     match store.engine_record().read().await {
         Err(StoreError::Api(error)) => Err(error),
-        read => Ok(read.ok().flatten().and_then(|record| record.cluster)),
+        read => Ok(read.ok().flatten().unwrap_or_default()),
     }
 }

@@ -29,6 +29,11 @@ impl Store {
         }
     }
 
+    /// The namespace that holds it.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     /// The store of another release, beside this one.
     pub fn sibling(&self, release: &str) -> Self {
         Self {

@@ -7,7 +7,8 @@ use relsync_store::Observed;
 
 use super::drift::{DELETED, drift, edited};
 use super::{
-InPlace, ObjectReconciler, Observation, ReconcileError, ReconcileOutcome, ReleaseObject, being_deleted, stuck_pod, terminating,
+    InPlace, ObjectReconciler, Observation, ReconcileError, ReconcileOutcome, ReleaseObject,
+    being_deleted, stuck_pod, terminating,
 };
 use crate::health::Health;
 

@@ -1,11 +1,12 @@
 //! Where a rollout leaves its plain order: for a conversion webhook, a storage migration, a renamed
-//! object that collides with its old self, and an object that a rollback cannot write.
+//! object that collides with its old self, an object that a rollback cannot write, and an admission
+//! rule that blocks the store.
 
 use std::time::Duration;
 
 use relsync_api::HistoryEntry;
 use relsync_cluster::Priority;
-use relsync_model::crd::Definition;
+use relsync_model::{DroppedRule, crd::Definition};
 use relsync_payload::Object;
 use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
@@ -27,6 +28,25 @@ pub(super) fn is_rollback(accepted: Option<&AcceptedRelease>, history: &[History
 impl Rollout {
     pub fn is_rollback(&self) -> bool {
         self.is_rollback
+    }
+
+    /// Stops repairing those of `rules` that may be removed, and returns them. Repairs of the ones
+    /// from the last call start again.
+    pub fn stop_repairing(&mut self, rules: &[DroppedRule]) -> Vec<DroppedRule> {
+        for index in self.blocking_rules.drain(..) {
+            self.work_queue.push(index, Priority::Repair);
+        }
+        let mut removable = Vec::new();
+        for rule in rules
+            .iter()
+            .filter(|it| !self.policy.suspend && !self.policy.is_unmanaged(&it.id))
+        {
+            let index = (self.objects.iter())
+                .position(|it| it.entry.id == rule.id && (it.entry.prune || !rule.is_whole));
+            self.blocking_rules.extend(index);
+            removable.extend(index.map(|_| rule.clone()));
+        }
+        removable
     }
 
     /// The CRDs whose change would make stored objects depend on a backend that is not ready yet.

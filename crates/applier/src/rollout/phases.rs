@@ -43,10 +43,6 @@ impl Phase {
     }
 }
 
-fn guards_admission(entry: &InventoryEntry) -> bool {
-    &*entry.id.group == "admissionregistration.k8s.io"
-}
-
 impl Rollout {
     pub(super) fn is_newest(&self, history: &[relsync_api::HistoryEntry]) -> bool {
         let revision = self.revision();
@@ -97,7 +93,7 @@ impl Rollout {
             }
             Phase::Recording => (self.saved_history == self.history).then(|| {
                 Phase::Clearing(
-                    self.start_pruning(|entry| guards_admission(entry) && entry.prune, now),
+                    self.start_pruning(|entry| entry.id.is_admission_rule() && entry.prune, now),
                 )
             }),
             Phase::Clearing(batch) | Phase::Pruning(batch) => {

@@ -4,6 +4,7 @@ use proptest::{prelude::*, sample::Index};
 use relsync_model::InventoryEntry;
 
 use super::*;
+use crate::reconcile::DesiredState;
 use crate::{
     health::Health,
     reconcile::{InPlace, ReconcileError, ReconcileOutcome, ReconcileResult, Removal},

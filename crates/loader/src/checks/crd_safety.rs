@@ -3,7 +3,7 @@
 mod inspection;
 mod locks;
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use relsync_cluster::{ApiError, ApiResource, Cluster, Detail, Live, Query, off_thread};
 use relsync_model::{
@@ -63,7 +63,7 @@ pub(super) async fn check(
     }
 
     let results = each(&crds, CONCURRENCY, |crd| {
-        examine(input.target, delta, decider, crd)
+        examine(input, delta, decider, crd)
     })
     .await;
     let (mut problems, mut warnings) = (Problems::default(), Vec::new());
@@ -90,9 +90,9 @@ pub(super) async fn check(
             ),
         };
         if !warnings.is_empty() {
-            message += &format!(". Warning: {}", some_of(warnings));
+            message += &format!(". Warning: {}", some_of(&warnings));
         }
-        CheckOutcome::passed(message)
+        CheckOutcome::passed(message).with_warnings(warnings)
     })
 }
 
@@ -111,12 +111,12 @@ async fn existing(cluster: &Cluster) -> Result<HashSet<String>, ApiError> {
 
 /// Reads as the release's account: a schema could otherwise probe objects that it may not see.
 async fn examine<'a>(
-    cluster: &Cluster,
+    input: CheckInput<'_>,
     delta: &Delta<'a>,
     decider: &Decider,
     crd: &'a Object,
 ) -> Result<CrdResult, String> {
-    let address = definitions().at("", &crd.id.name);
+    let (cluster, address) = (input.target, definitions().at("", &crd.id.name));
     let live = cluster
         .get(&address)
         .await
@@ -180,9 +180,9 @@ async fn examine<'a>(
         result.problems.triggers.push(trigger);
         return Ok(result);
     }
-    for reading in comparison.readings.into_iter().map(Arc::new) {
+    for reading in comparison.readings {
         let resource = ApiResource::from(&reading.source);
-        let inspection = inspect(cluster, delta, decider, &reading).await?;
+        let inspection = inspect(input, delta, decider, &reading).await?;
         result.objects = result.objects.max(inspection.objects);
         result.warnings.extend(inspection.warnings().map(about_crd));
         (result.problems.failures).extend(inspection.failures(&reading.version, &crd.origin));
@@ -199,10 +199,10 @@ async fn examine<'a>(
 
 /// Validates the stored objects, a page at a time, against the new schema.
 async fn inspect(
-    cluster: &Cluster,
+    input: CheckInput<'_>,
     delta: &Delta<'_>,
     decider: &Decider,
-    reading: &Arc<Reading>,
+    reading: &Reading,
 ) -> Result<Inspection, String> {
     let resource = ApiResource::from(&reading.source);
     let query = Query::all(resource.clone(), Detail::Whole);
@@ -210,7 +210,7 @@ async fn inspect(
     let fits = |manifest: &Object| !reading.is_converted || *reading.version == *manifest.version;
     let (mut inspection, mut token) = (Inspection::default(), String::new());
     loop {
-        let page = cluster.page(&query, &token).await;
+        let page = input.target.page(&query, &token).await;
         let page = page.map_err(|error| format!("cannot list its objects: {error}"))?;
         let (mut names, mut objects) = (Vec::new(), Vec::new());
         for live in page.objects {
@@ -235,8 +235,10 @@ async fn inspect(
                 names.push((id, live.meta.resource_version));
             }
         }
-        let reading = reading.clone();
-        inspection.add(names, off_thread(move || reading.judge_all(objects)).await?);
+        inspection.add(
+            names,
+            (input.decider_context.judge)(reading.clone(), objects).await?,
+        );
         match page.next {
             Some(next) => token = next,
             None => return Ok(inspection),

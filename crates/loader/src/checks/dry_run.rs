@@ -77,7 +77,7 @@ pub(super) async fn check(
     });
     outcomes.extend(try_all(simulator, &pending_changes, rest).await);
     let mut validated = offline::in_stand_in_namespace(simulator, in_new_namespaces).await;
-    validated.extend(offline::against_crds(simulator, of_new_crds).await);
+    validated.extend(offline::against_crds(simulator, input.sandbox, of_new_crds).await);
     for (object, problem) in validated {
         let needed = pending_changes.prerequisite(object);
         let skipped =
@@ -190,8 +190,13 @@ fn judge(
     error: WriteError,
 ) -> DryRunResult {
     match &error {
-WriteError::NeedsRecreate | WriteError::NeedsStorageMigration => DryRunResult::Valid { exists: true, warnings: Vec::new() },
-WriteError::Immutable { .. } => DryRunResult::Rejected(error, address.into_iter().collect()),
+        WriteError::NeedsRecreate | WriteError::NeedsStorageMigration => DryRunResult::Valid {
+            exists: true,
+            warnings: Vec::new(),
+        },
+        WriteError::Immutable { .. } => {
+            DryRunResult::Rejected(error, address.into_iter().collect())
+        }
         WriteError::NeedsMigration => {
             DryRunResult::Skipped(format!("{error}, which the rollout fixes"))
         }

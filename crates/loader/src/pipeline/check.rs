@@ -114,6 +114,7 @@ impl Checks<'_> {
             image: &loaded.image.to_string(),
             baseline,
             store: &context.store(),
+            decider_context: &context.options.decider_context(),
             recovering: target.origin == Origin::Recovery,
             acceptance_policy: &*context.options.acceptance_policy,
             sandbox: &context.options.capacity.sandbox,

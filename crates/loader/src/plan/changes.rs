@@ -66,7 +66,12 @@ pub(super) async fn find(
     let simulator = Simulator {
         cluster: &context.target,
         delta: &Delta::new(baseline, candidate, &policy),
-        decider: &Decider::new(&context.store(), &context.target, is_rollback),
+        decider: &Decider::new(
+            context.options.decider_context(),
+            &context.store(),
+            &context.target,
+            is_rollback,
+        ),
     };
     let managed: Vec<_> = candidate
         .objects

@@ -11,8 +11,6 @@ use super::{LeaseTimings, RETRY};
 
 /// The Lease of an operator that has no shard selector.
 pub(super) const UNSHARDED_LEASE: &str = "relsync";
-/// Marks an operator's Lease. Its value is the kind that the operator manages.
-pub const OPERATOR_LABEL: &str = "relsync.dev/operator";
 
 /// One process, and the Lease that it holds or wants.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use relsync_cluster::{ApiError, Cluster, Detail, Live, Query};
+use relsync_store::OPERATOR_LABEL;
 
 use super::{
     Holder,
-    holder::{OPERATOR_LABEL, UNSHARDED_LEASE, duration_of, holder_of, leases, spec_of},
+    holder::{UNSHARDED_LEASE, duration_of, holder_of, leases, spec_of},
 };
 use crate::api_time::{self, Timestamp};
 

@@ -12,6 +12,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use relsync_cluster::{ApiError, Cluster, Fence, Live, Patch};
+use relsync_store::OPERATOR_LABEL;
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -19,10 +20,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Holder, LeaseTimings, RETRY,
-    holder::{OPERATOR_LABEL, spec_of},
-};
+use super::{Holder, LeaseTimings, RETRY, holder::spec_of};
 use crate::api_time;
 
 pub(super) struct Term {

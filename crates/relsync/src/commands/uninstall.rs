@@ -180,7 +180,7 @@ async fn records(cluster: &Cluster, namespace: &str) -> Result<Vec<ObjectRef>, A
     let mut found = Vec::new();
     for (resource, label) in [
         (ApiResource::secrets(), STORE_LABEL),
-        (leases, relsync_operator::OPERATOR_LABEL),
+        (leases, relsync_store::OPERATOR_LABEL),
     ] {
         let query = Query::all(resource.clone(), Detail::Metadata)
             .in_namespace(namespace)

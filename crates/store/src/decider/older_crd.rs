@@ -1,7 +1,5 @@
 //! Whether a rollback may put an older CRD back.
 
-use std::sync::Arc;
-
 use relsync_cluster::{ApiError, Cluster, Detail, Live, Query, off_thread};
 use relsync_model::{
     Kept,
@@ -9,9 +7,12 @@ use relsync_model::{
 };
 use relsync_payload::Object;
 
+use crate::SchemaJudge;
+
 /// Why `live` has to stay, if the manifest `older` would lose or lock what is stored under it.
 pub(super) async fn data_at_risk(
     cluster: &Cluster,
+    judge: &SchemaJudge,
     live: &Live,
     older: &Object,
 ) -> Result<Option<Kept>, ApiError> {
@@ -30,7 +31,7 @@ pub(super) async fn data_at_risk(
     let mut cause = (!dropped.is_empty()).then(|| format!("lacks the stored version {dropped}"));
     for reading in comparison.readings {
         if cause.is_none() {
-            cause = first_misfit(cluster, Arc::new(reading)).await?;
+            cause = first_misfit(cluster, judge, &reading).await?;
         }
     }
     Ok(cause.map(|cause| Kept {
@@ -41,7 +42,8 @@ pub(super) async fn data_at_risk(
 
 async fn first_misfit(
     cluster: &Cluster,
-    reading: Arc<Reading>,
+    judge: &SchemaJudge,
+    reading: &Reading,
 ) -> Result<Option<String>, ApiError> {
     let (query, mut token) = (
         Query::all((&reading.source).into(), Detail::Whole),
@@ -58,30 +60,25 @@ async fn first_misfit(
             }
             Err(error) => return Err(error),
         };
-        let reading = reading.clone();
-        let misfit = off_thread(move || {
-            let stored = |live: &Live| StoredObject {
-                stored: live.value(),
-                updated: None,
-            };
-            let judgement = match reading.judge_all(page.objects.iter().map(stored).collect()) {
+        let stored = |live: &Live| StoredObject {
+            stored: live.value(),
+            updated: None,
+        };
+        let judgement =
+            match judge(reading.clone(), page.objects.iter().map(stored).collect()).await {
                 Ok(judgement) => judgement,
-                Err(error) => return Some(format!("cannot be checked: {error}")),
+                Err(error) => return Ok(Some(format!("cannot be checked: {error}"))),
             };
-            page.objects
-                .iter()
-                .zip(judgement.causes)
-                .find_map(|(live, causes)| {
-                    let name = format!("{}/{}", live.meta.namespace, live.meta.name);
-                    Some(format!(
-                        "does not admit {} {}: {}",
-                        reading.source.kind,
-                        name.trim_start_matches('/'),
-                        causes.first()?
-                    ))
-                })
+        let misfit = (page.objects.iter().zip(judgement.causes)).find_map(|(live, causes)| {
+            let name = format!("{}/{}", live.meta.namespace, live.meta.name);
+            Some(format!(
+                "does not admit {} {}: {}",
+                reading.source.kind,
+                name.trim_start_matches('/'),
+                causes.first()?
+            ))
         });
-        match (misfit.await, page.next) {
+        match (misfit, page.next) {
             (None, Some(next)) => token = next,
             (misfit, _) => return Ok(misfit),
         }

@@ -2,15 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use relsync_cluster::{ApiError, Priority, off_thread};
-use relsync_model::{
-    crd::{ShippedObject, validate_manifests},
-    join_limited,
-};
+use relsync_cluster::{ApiError, Priority};
+use relsync_model::{crd::ShippedObject, join_limited};
 use relsync_payload::Object;
 
 use super::attempt::Simulator;
-use crate::checks::outcome::each;
+use crate::{checks::outcome::each, sandbox::Sandbox, schema_jobs::ManifestsJob};
 
 const CONCURRENCY: usize = 16;
 /// Every cluster has this namespace, and it holds next to nothing that a name could clash with.
@@ -19,6 +16,7 @@ const STAND_IN_NAMESPACE: &str = "kube-public";
 /// What is wrong with each of `objects`, which come with the new or changed CRD that defines them.
 pub(super) async fn against_crds<'a>(
     simulator: Simulator<'a>,
+    sandbox: &Sandbox,
     objects: Vec<(&'a Object, &'a Object)>,
 ) -> Vec<(&'a Object, Option<String>)> {
     let delta = simulator.delta;
@@ -36,9 +34,18 @@ pub(super) async fn against_crds<'a>(
             manifest: serde_json::from_str(object.body.get()).unwrap_or_default(),
             is_whole: !may_be_mutated && (is_new_kind || delta.before(&object.id).is_none()),
         };
-        let manifests = objects.iter().map(shipped).collect();
-        let (body, version) = (crd.body.clone(), Arc::clone(version));
-        let found = off_thread(move || validate_manifests(body.get(), &version, manifests)).await;
+        let job = ManifestsJob {
+            crd: crd.body.clone(),
+            version: Arc::clone(version),
+            objects: objects.iter().map(shipped).collect(),
+        };
+        let found = match job.judge(sandbox).await {
+            Ok(found) => found,
+            Err(stopped) => {
+                results.extend(objects.into_iter().map(|it| (it, Some(stopped.clone()))));
+                continue;
+            }
+        };
         let describe = |causes: Vec<String>| {
             (!causes.is_empty()).then(|| {
                 format!(
