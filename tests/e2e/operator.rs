@@ -5,6 +5,7 @@ mod failover;
 mod faults;
 mod monitoring;
 mod node;
+mod own_admission;
 mod request_counts;
 mod tenancy;
 mod unreadable;

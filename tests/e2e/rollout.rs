@@ -2,6 +2,7 @@
 
 pub mod adoption;
 mod applying;
+mod costs;
 mod drift;
 mod health;
 mod interruptions;

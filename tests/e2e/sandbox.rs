@@ -156,3 +156,35 @@ fn a_change_of_a_gates_object_runs_that_gate_alone() {
     t.cluster.apply(config_map("backup", "done"));
     t.release.wait_completed("1.1.0");
 }
+
+#[test]
+fn a_schema_that_takes_too_much_memory_rejects_the_candidate_by_the_name_of_the_limit() {
+    let t = limited("schema", &format!("sandbox-bytes={}", 24 * MIB));
+    let (settings, plain) = (config_map("settings", "one"), crd("$NAME.test", "Widget"));
+    let widget = "---\napiVersion: $NAME.test/v1\nkind: Widget\nmetadata: {name: w}\n";
+    // Each pattern is short, and takes a megabyte once it is compiled.
+    let field = |n| format!("f{n}: {{type: string, pattern: '^[^{n}]{{1000}}[a-z]{{1000}}$'}}, ");
+    let costly = plain.replace(
+        "type: object,",
+        &format!(
+            "type: object, properties: {{{}}},",
+            String::from_iter((0..200).map(field))
+        ),
+    );
+    let assert_rejected = |version, files: &str, check| {
+        t.release
+            .request(&t.publish_unchecked(version, &[("app.yaml", files)]));
+        let message = t.release.wait_rejected("PreconditionChecks");
+        assert!(
+            message.contains(check) && message.contains("sandbox-bytes="),
+            "{message}"
+        );
+    };
+    assert_rejected("0.9.0", &(costly.clone() + widget), "DryRun");
+    t.install(
+        "1.0.0",
+        &[("app.yaml", &(settings.clone() + &plain + widget))],
+    );
+    assert_rejected("2.0.0", &(settings + &costly + widget), "CRDUpgradeSafety");
+    assert_unharmed(&t);
+}

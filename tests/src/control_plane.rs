@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+use crate::etcd_server::Etcd;
 use crate::pki::p256_key;
 use crate::process::{Process, free_port, scratch_dir, write_files};
 use crate::{Audit, Certificate, Client, Run, http, relsync};
@@ -41,6 +42,7 @@ egressSelections:
 pub struct ControlPlaneBuilder {
     controllers: Option<String>,
     flags: Vec<String>,
+    calls_webhooks: bool,
     /// The address and Service range, in a network namespace where dialling out is harmless.
     pub(crate) network: Option<(&'static str, &'static str)>,
 }
@@ -59,6 +61,12 @@ impl ControlPlaneBuilder {
         self
     }
 
+    /// Lets the API server dial webhooks. Give it only ones that are on loopback.
+    pub fn calling_webhooks(mut self) -> Self {
+        self.calls_webhooks = true;
+        self
+    }
+
     /// Starts the servers and waits until they are ready.
     pub fn start(self) -> Arc<ControlPlane> {
         let dir = scratch_dir("control-plane");
@@ -68,10 +76,10 @@ impl ControlPlaneBuilder {
         let secret = format!("{:032x}", fastrand::u128(..));
         write_configuration(&dir, &tls, &secret);
 
-        let (etcd_url, etcd) = start_etcd(&dir);
+        let etcd = Etcd::start(&dir);
         let port = free_port();
         let mut flags = vec![
-            format!("--etcd-servers={etcd_url}"),
+            format!("--etcd-servers={}", etcd.url()),
             format!("--bind-address={address}"),
             format!("--advertise-address={address}"),
             format!("--secure-port={port}"),
@@ -79,7 +87,9 @@ impl ControlPlaneBuilder {
         ];
         if self.network.is_none() {
             flags.push("--endpoint-reconciler-type=none".into());
-            flags.push("--egress-selector-config-file=egress.yaml".into());
+            flags.extend(
+                (!self.calls_webhooks).then(|| "--egress-selector-config-file=egress.yaml".into()),
+            );
         }
         flags.extend(self.flags);
 
@@ -89,7 +99,6 @@ impl ControlPlaneBuilder {
             controller_manager: None,
             api_server: Mutex::default(),
             etcd,
-            etcd_url,
             flags,
             url,
             ca: tls.ca,
@@ -128,32 +137,6 @@ fn write_configuration(dir: &Path, tls: &Certificate, secret: &str) {
     write_files(dir, &files);
 }
 
-fn start_etcd(dir: &Path) -> (String, Process) {
-    let [url, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-    let mut etcd = Run::tool("etcd", &["--data-dir=etcd", "--unsafe-no-fsync"])
-        .arg("--experimental-watch-progress-notify-interval=1s")
-        .args([
-            "--listen-client-urls",
-            &url,
-            "--advertise-client-urls",
-            &url,
-        ])
-        .args([
-            "--listen-peer-urls",
-            &peer,
-            "--initial-advertise-peer-urls",
-            &peer,
-        ])
-        .arg(format!("--initial-cluster=default={peer}"))
-        .dir(dir)
-        .start();
-    let health = format!("{url}/health");
-    etcd.wait_ready("etcd", || {
-        http::get(&health).is_ok_and(|answer| answer.is_success())
-    });
-    (url, etcd)
-}
-
 /// A running control plane. Its users are `admin`, `operator` (also an admin, and audited) and `nobody`.
 ///
 /// Unless [`ControlPlaneBuilder::controllers`] says otherwise, no controller runs: namespaces stay
@@ -162,8 +145,7 @@ pub struct ControlPlane {
     client: Client,
     controller_manager: Option<Process>,
     api_server: Mutex<Option<Process>>,
-    etcd: Process,
-    etcd_url: String,
+    etcd: Etcd,
     flags: Vec<String>,
     url: String,
     ca: String,
@@ -202,7 +184,7 @@ impl ControlPlane {
 
     /// etcd's client URL.
     pub fn etcd_url(&self) -> &str {
-        &self.etcd_url
+        self.etcd.url()
     }
 
     /// The authority behind the API server's certificate, in PEM.
@@ -277,8 +259,8 @@ impl ControlPlane {
         let api_server = self.api_server.lock().expect("the API server's handle");
         api_server
             .iter()
-            .chain([&self.etcd])
             .map(Process::pid)
+            .chain([self.etcd.pid()])
             .collect()
     }
 
@@ -288,6 +270,18 @@ impl ControlPlane {
             .lock()
             .expect("the API server's handle")
             .take();
+    }
+
+    /// Copies etcd's data, for [`restore_etcd`](Self::restore_etcd).
+    pub fn back_up_etcd(&self) {
+        self.etcd.back_up();
+    }
+
+    /// Restarts etcd from its backup, and the API server with it. resourceVersions go back too.
+    pub fn restore_etcd(&self) {
+        self.stop_api_server();
+        self.etcd.restore();
+        self.start_api_server();
     }
 
     /// Starts the API server, on the same port as before, and waits until it is ready.

@@ -43,7 +43,7 @@ pub struct Recorder {
     url: String,
     http: reqwest::Client,
     seen: Arc<Mutex<Seen>>,
-    task: JoinHandle<()>,
+    task: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Recorder {
@@ -52,19 +52,25 @@ impl Recorder {
 
     /// Starts to follow.
     pub fn start(plane: &ControlPlane) -> Self {
-        let (url, http) = (plane.etcd_url().to_owned(), http::streaming_client(None));
+        let recorder = Self {
+            url: plane.etcd_url().to_owned(),
+            http: http::streaming_client(None),
+            seen: Arc::default(),
+            task: Mutex::default(),
+        };
+        recorder.follow_again();
+        recorder
+    }
+
+    /// Follows from now on, after etcd has been restarted.
+    pub fn follow_again(&self) {
         let range = json!({"key": BASE64_STANDARD.encode("/registry/"), "range_end": BASE64_STANDARD.encode("/registry0")});
-        let watch = http.post(format!("{url}/v3/watch"));
+        let watch = self.http.post(format!("{}/v3/watch", self.url));
         let watch = runtime()
             .block_on(async { watch.json(&json!({"create_request": range})).send().await });
-        let seen = Arc::<Mutex<Seen>>::default();
-        let task = runtime().spawn(follow(watch.expect("watch etcd"), seen.clone()));
-        Self {
-            url,
-            http,
-            seen,
-            task,
-        }
+        self.seen.lock().expect("the changes").revision = 0;
+        let task = runtime().spawn(follow(watch.expect("watch etcd"), self.seen.clone()));
+        *self.task.lock().expect("the task") = Some(task);
     }
 
     /// The changes, since the last call for it, to the keys that contain `topic`.
@@ -105,7 +111,9 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.task.abort();
+        if let Ok(Some(task)) = self.task.get_mut() {
+            task.abort();
+        }
     }
 }
 

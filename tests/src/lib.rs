@@ -22,6 +22,7 @@ mod control_plane;
 pub mod differential;
 mod discovery;
 mod etcd;
+mod etcd_server;
 mod fixture;
 mod hang;
 pub mod http;

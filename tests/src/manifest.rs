@@ -102,6 +102,30 @@ spec: {{policyName: $NAME, validationActions: [Deny]}}
     )
 }
 
+/// A webhook configuration named `$NAME`, with one fail-closed webhook for each of `names`. They
+/// cover writes of `resource` in `namespace`, and are answered at `url`.
+pub fn webhooks(names: &[&str], resource: &str, namespace: &str, url: &str) -> String {
+    let webhook = |name| {
+        format!("
+- name: {name}
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {{url: '{url}'}}
+  namespaceSelector: {{matchLabels: {{kubernetes.io/metadata.name: {namespace}}}}}
+  rules: [{{apiGroups: ['*'], apiVersions: [v1], resources: [{resource}], operations: [CREATE, UPDATE]}}]")
+    };
+    format!(
+        "---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: $NAME
+webhooks:{}
+",
+        String::from_iter(names.iter().map(webhook))
+    )
+}
+
 /// One of the manifests above with an annotation, such as `relsync.dev/versioned`.
 pub fn annotated(manifest: &str, key: &str, value: &str) -> String {
     let entry = format!(

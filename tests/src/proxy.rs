@@ -11,6 +11,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
@@ -67,6 +68,7 @@ struct Shared {
     decide: Box<Decide>,
     connections: Arc<AtomicUsize>,
     writes: Arc<AtomicUsize>,
+    silence: Notify,
 }
 
 /// Counts as one for as long as it lives.
@@ -101,6 +103,7 @@ impl Proxy {
             decide: Box::new(decide),
             connections: Arc::default(),
             writes: Arc::default(),
+            silence: Notify::new(),
         });
         Self {
             host: host.to_string(),
@@ -117,6 +120,11 @@ impl Proxy {
     /// How many connections its clients have open.
     pub fn connections(&self) -> usize {
         self.shared.connections.load(SeqCst)
+    }
+
+    /// Makes the connections that are open now go silent for good, as a lost NAT entry would.
+    pub fn silence(&self) {
+        self.shared.silence.notify_waiters();
     }
 
     /// How many writes may still reach the server, or are being carried out by it.
@@ -137,9 +145,16 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>) {
         while connections.try_join_next().is_some() {}
         let _ = stream.set_nodelay(true);
         let (open, shared) = (Counted::among(&shared.connections), shared.clone());
-        let service = hyper::service::service_fn(move |request| serve(request, shared.clone()));
-        let served = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-        connections.spawn(async move { drop((served.await, open)) });
+        connections.spawn(async move {
+            let service = hyper::service::service_fn(|request| serve(request, shared.clone()));
+            let mut served = std::pin::pin!(
+                http1::Builder::new().serve_connection(TokioIo::new(stream), service)
+            );
+            tokio::select! {
+                _ = &mut served => drop(open),
+                () = shared.silence.notified() => std::future::pending().await,
+            }
+        });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod mix;
+mod outage;
 mod payloads;
 mod run;
 mod shared_lab;

@@ -102,6 +102,8 @@ pub(crate) struct CheckReport {
     pub checks: Vec<Check>,
     /// What the checks warn of.
     pub warnings: Vec<Warning>,
+    /// The objects that the API server denies, if a rollback is let through all the same.
+    pub denied: Option<String>,
     /// Objects whose change may end a rejection, each with the check that read it.
     pub triggers: Vec<(CheckName, RecheckTrigger)>,
     /// Informers that the applier needs too. Keeping them running until it starts saves a list of each kind.
@@ -182,6 +184,7 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
                 .triggers
                 .extend(outcome.triggers.into_iter().map(|it| (name.clone(), it)));
         }
+        report.denied = report.denied.or(outcome.denied);
         report.warnings.extend(warnings_of(&name, outcome.warnings));
         report.checks.push(name.with(
             outcome.result,

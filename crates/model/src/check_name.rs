@@ -170,7 +170,7 @@ mod tests {
     fn the_built_in_names_stay_what_they_were() {
         assert_eq!(
             CheckName::BUILT_IN.map(|it| it.to_string()).join(" "),
-            "Downgrade UpdatePath KubernetesVersion Upgradeable Dependencies CRDUpgradeSafety DryRun Ownership PruneLimit Images MaintenanceWindow Channel RolledBack VerifyPayload"
+            "Downgrade UpdatePath KubernetesVersion Upgradeable Dependencies CRDUpgradeSafety DryRun Ownership PruneLimit Images Recalled MaintenanceWindow Channel RolledBack VerifyPayload"
         );
     }
 }

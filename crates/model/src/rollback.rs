@@ -5,7 +5,7 @@ mod change;
 use std::collections::HashMap;
 
 use relsync_api::{HistoryEntry, payload_digest};
-use relsync_payload::{ObjectId, Release};
+use relsync_payload::Release;
 use serde::{Deserialize, Serialize};
 
 use self::change::{Change, Definitions, change, outlives_rollback};
@@ -21,40 +21,6 @@ pub fn is_rollback(history: &[HistoryEntry], image: &str) -> bool {
     };
     let mut entries = history.iter();
     entries.next().is_some_and(|newest| !has_completed(newest)) && entries.any(has_completed)
-}
-
-/// Why an object, or a part of it, does not match its manifest and is left so.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Kept {
-    /// What stays, and why.
-    pub message: String,
-    /// The Service of the conversion webhook, if the object is a CRD that has one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub conversion_service: Option<ObjectId>,
-}
-
-impl Kept {
-    /// For `fields` that keep their live values.
-    pub fn fields(fields: &[String]) -> Option<Self> {
-        (!fields.is_empty()).then(|| Self {
-            message: format!(
-                "keeps the live value of {}, which the API server does not let go back",
-                fields.join(", ")
-            ),
-            conversion_service: None,
-        })
-    }
-
-    /// For a StatefulSet that keeps its replica count.
-    pub fn replicas() -> Self {
-        Self {
-            message:
-                "keeps the live value of spec.replicas, since scaling down would delete claims"
-                    .into(),
-            conversion_service: None,
-        }
-    }
 }
 
 /// Whether an update can be undone, as far as the two releases' manifests tell.

@@ -21,9 +21,11 @@ pub struct PeerCache {
 #[derive(Default)]
 struct Namespaces {
     listed_at: Option<Instant>,
-    /// By release: the resourceVersion of its applier record, and the Namespaces in its inventory.
-    shipped: HashMap<Arc<str>, (Arc<str>, Vec<Arc<str>>)>,
+    shipped: HashMap<Arc<str>, Shipped>,
 }
+
+/// The resourceVersion of a release's applier record, and the Namespaces in its inventory.
+type Shipped = (Arc<str>, Vec<Arc<str>>);
 
 /// Reads `spec.takeOver` alone, so that a fault elsewhere in another release's spec does not matter.
 pub(crate) fn take_over_rules(release: &Live) -> Vec<TakeOver> {
@@ -73,17 +75,16 @@ impl PeerCache {
             known
                 .shipped
                 .retain(|release, (version, _)| versions.get(release) == Some(version));
+            versions.retain(|release, _| !known.shipped.contains_key(release));
             for (release, version) in versions {
-                if !known.shipped.contains_key(&release) {
-                    let record =
-                        corrupt_as_missing(store.sibling(&release).applier_record().read().await)?;
-                    let ids = record
-                        .into_iter()
-                        .flat_map(|it| it.inventory)
-                        .map(|it| it.id);
-                    let names = ids.filter(|id| id.is("", "Namespace")).map(|id| id.name);
-                    known.shipped.insert(release, (version, names.collect()));
-                }
+                let record =
+                    corrupt_as_missing(store.sibling(&release).applier_record().read().await)?;
+                let ids = record
+                    .into_iter()
+                    .flat_map(|it| it.inventory)
+                    .map(|it| it.id);
+                let names = ids.filter(|id| id.is("", "Namespace")).map(|id| id.name);
+                known.shipped.insert(release, (version, names.collect()));
             }
             known.listed_at = Some(Instant::now());
         }

@@ -110,9 +110,10 @@ fn a_gate_that_is_named_like_a_built_in_check_has_its_own_waiver() {
 
 #[test]
 fn the_dry_run_of_a_rollback_runs_its_checks() {
-    let t = Fixture::new("rollback-checks");
+    let mut t = Fixture::new("rollback-checks");
     t.install("1.0.0", &[("a.yaml", &config_map("a", "old"))]);
     t.install("1.1.0", &[("a.yaml", &config_map("a", "new"))]);
+    t.operator.kill();
     let dry_run = || {
         t.relsync(&[
             "rollback",
@@ -129,6 +130,14 @@ fn the_dry_run_of_a_rollback_runs_its_checks() {
 
     t.object("ConfigMap", "a").patch(json!({"immutable": true}));
     let output = dry_run();
+    assert_eq!(output.status.code(), Some(0), "{output:?}");
+    assert_mentions(output.stdout, &["keeps the live value of data.value"]);
+
+    let taken =
+        json!({"metadata": {"labels": {"relsync.dev/release": format!("{}-other", t.name)}}});
+    t.another_release("other").set(json!({"suspend": true}));
+    t.object("ConfigMap", "a").patch(taken);
+    let output = dry_run();
     assert_eq!(output.status.code(), Some(3), "{output:?}");
-    assert_mentions(output.stdout, &["DryRun", "cannot be changed"]);
+    assert_mentions(output.stdout, &["Failed         Ownership"]);
 }

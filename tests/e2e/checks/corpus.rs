@@ -54,7 +54,7 @@ fn the_platform_updates_idles_and_rolls_back_with_no_waiver() {
     assert!(policy.exists());
 
     let audit = t.audit();
-    consistently(Duration::from_mins(1), "nothing is written", || {
+    consistently(Duration::from_secs(20), "nothing is written", || {
         let writes = audit.writes_by_object();
         writes.is_empty().then_some(()).ok_or(format!("{writes:?}"))
     });

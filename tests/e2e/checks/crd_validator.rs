@@ -67,7 +67,9 @@ fn the_validator_agrees_with_the_api_server() {
     let t = Fixture::stopped(ControlPlane::shared(), "validator");
     t.release.set(json!({}));
     let (fields, specs) = cases();
-    let strict = widgets(fields).to_string();
+    let mut strict = widgets(fields);
+    strict["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+    let strict = strict.to_string();
     t.cluster
         .apply(t.expand(&strict.replace("$NAME", "strict.$NAME")));
     t.cluster

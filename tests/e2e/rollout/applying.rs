@@ -356,8 +356,7 @@ fn a_failed_job_that_its_ttl_removes_runs_again_only_when_asked() {
     let job = t.object("Job", "migrate");
     job.mark_failed();
     job.delete();
-    t.release
-        .wait_message("Failing", "True", "suspend and resume");
+    t.release.wait_message("Failing", "True", "relsync retry");
     assert!(!job.exists());
     t.release.set(json!({"suspend": true}));
     t.release.wait_reason("Progressing", "False", "Suspended");

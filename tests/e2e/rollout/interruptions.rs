@@ -66,8 +66,7 @@ fn a_failed_job_that_its_ttl_removed_is_run_again_by_a_new_release_and_not_by_a_
     let (job, canary) = (t.object("Job", "migrate"), t.object("ConfigMap", "canary"));
     job.mark_failed();
     job.delete();
-    t.release
-        .wait_message("Failing", "True", "suspend and resume");
+    t.release.wait_message("Failing", "True", "relsync retry");
 
     t.operator.terminate();
     t.release
@@ -75,8 +74,7 @@ fn a_failed_job_that_its_ttl_removed_is_run_again_by_a_new_release_and_not_by_a_
     canary.delete();
     t.operator.start();
     canary.wait_exists();
-    t.release
-        .wait_message("Failing", "True", "suspend and resume");
+    t.release.wait_message("Failing", "True", "relsync retry");
     assert!(!job.exists());
 
     t.release.request(&t.publish("1.0.1", &files));

@@ -167,7 +167,7 @@ fn a_record_that_is_outdated_or_too_new_blocks_the_release_with_a_named_reason()
     for (data, reason) in [
         (old, "StoreOutdated"),
         (
-            json!({"format": BASE64_STANDARD.encode("2")}),
+            json!({"format": BASE64_STANDARD.encode("99")}),
             "StoreFormatTooNew",
         ),
     ] {

@@ -48,12 +48,16 @@ impl Project {
         self.roll_out(&image, tag);
         let mut stored = 0;
         for file in self.dir.join(tag).join("examples").read_dir().unwrap() {
-            let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
-            stored += self
+            let apply = self
                 .t
-                .cluster
-                .try_apply(text)
-                .map_or(0, |objects| objects.len());
+                .plane
+                .kubectl(&["apply", "--server-side", "-o=name", "-f"]);
+            stored += apply
+                .arg(file.unwrap().path())
+                .output()
+                .stdout
+                .lines()
+                .count();
         }
         assert!(stored > 0, "no example of {tag} was stored");
         image

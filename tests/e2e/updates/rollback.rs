@@ -136,7 +136,10 @@ fn a_claim_that_somebody_grew_stays_grown_and_a_release_may_not_shrink_its_own()
     );
 
     t.release.set(json!({"suspend": true}));
-    t.release.wait_reason("Ready", "False", "Suspended");
+    t.release.wait_for(
+        "/status/observedGeneration",
+        t.release.field("/metadata/generation"),
+    );
     data.patch(json!({"spec": {"resources": {"requests": {"storage": "9Gi"}}}}));
     data.patch_status(json!({"capacity": {"storage": "9Gi"}}));
     t.release.set(json!({"suspend": false}));

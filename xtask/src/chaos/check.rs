@@ -30,6 +30,12 @@ pub enum Event {
     Release(Value),
     /// A record of the store was deleted or made unreadable.
     StoreDamaged,
+    /// etcd was restored, to when the objects had these contents.
+    EtcdRestored(BTreeMap<String, String>),
+    /// This object was edited, and the time for its repair is over.
+    RepairDue(String),
+    /// The operator sent this write, although the release had converged and nothing has changed since.
+    WriteAtRest(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +47,8 @@ pub enum Invariant {
     CompletedIsNotEarly,
     HistoryIsWhole,
     Converges,
+    RepairsContinue,
+    NoWritesAtRest,
 }
 
 /// The first violation of each invariant.
@@ -59,6 +67,8 @@ struct Replay {
     /// The versions written since the store was last damaged, which history must know of.
     written: BTreeSet<String>,
     release: Value,
+    /// A restore takes back history and the order of writes, so neither is checked afterwards.
+    is_restored: bool,
     position: usize,
     violations: Violations,
 }
@@ -109,7 +119,13 @@ fn ships(version: &str, name: &str) -> bool {
 
 impl Replay {
     fn require(&mut self, invariant: Invariant, holds: bool, otherwise: String) {
-        if !holds {
+        let needs_the_past = matches!(
+            invariant,
+            Invariant::LevelsAreInOrder
+                | Invariant::HistoryIsWhole
+                | Invariant::OnlyItsOwnIsDeleted
+        );
+        if !(holds || (self.is_restored && needs_the_past)) {
             let violation = format!("at event {}, {otherwise}", self.position);
             self.violations.entry(invariant).or_insert(violation);
         }
@@ -118,8 +134,12 @@ impl Replay {
     fn step(&mut self, event: &Event) {
         match event {
             Event::Accepted(revision, version) => {
-                let why = format!("the unsigned {version} was accepted");
-                self.require(Invariant::OnlyAcceptedIsWritten, version != UNSIGNED, why);
+                let why = format!("{version} was accepted");
+                self.require(
+                    Invariant::OnlyAcceptedIsWritten,
+                    SIGNED.contains(&&**version),
+                    why,
+                );
                 self.accepted.push((*revision, version.clone()));
                 self.accepted.dedup();
             }
@@ -151,6 +171,21 @@ impl Replay {
             }
             Event::Release(release) => self.report(release),
             Event::StoreDamaged => self.written.clear(),
+            Event::EtcdRestored(live) => (self.live, self.is_restored) = (live.clone(), true),
+            Event::RepairDue(name) => {
+                let is_repaired = self
+                    .live
+                    .get(name)
+                    .is_some_and(|it| SIGNED.contains(&&**it));
+                self.require(
+                    Invariant::RepairsContinue,
+                    is_repaired,
+                    format!("{name} was not repaired in time"),
+                );
+            }
+            Event::WriteAtRest(write) => {
+                self.require(Invariant::NoWritesAtRest, false, format!("it sent {write}"))
+            }
         }
         for version in SIGNED {
             if self.missing_below(u32::MAX, version).is_none() {

@@ -8,16 +8,26 @@ use fastrand::Rng;
 use relsync_lab::{Fault, MockRequest, json};
 
 use super::Counters;
+use super::check::Event;
+use super::outage::Outage;
 use super::payloads::{SIGNED, UNSIGNED};
 use super::{SharedLab, run::Run};
 
 const ACTIONS: usize = 14;
+/// How late every request is during a [`Outage::Latency`].
+const LATENCY: Duration = Duration::from_secs(2);
+/// A converged release may still save what it has seen, which it puts off for 5 s.
+const SETTLING: Duration = Duration::from_secs(6);
+const AT_REST: Duration = Duration::from_secs(3);
 
 /// Picks the faults of single requests.
 struct FaultPicker {
     seed: u64,
     /// The share of requests that are hit.
     percent: u32,
+    is_slow: bool,
+    /// The writes so far, other than to the Lease.
+    writes: Vec<String>,
     /// How often each kind of request has come, so that the order between kinds does not change the faults.
     seen: HashMap<String, u64>,
     counters: Arc<Counters>,
@@ -26,6 +36,12 @@ struct FaultPicker {
 impl FaultPicker {
     fn decide(&mut self, request: &MockRequest) -> Option<Fault> {
         let path = request.target.split('?').next().unwrap_or_default();
+        if request.is_write() && !path.contains("/leases") {
+            self.writes.push(format!("{} {path}", request.method));
+        }
+        if self.is_slow {
+            return Some(Fault::Stall(LATENCY));
+        }
         let kind = format!("{} {path} {}", request.method, request.is_watch())
             .replace(char::is_numeric, "");
         let seed = (kind.bytes()).fold(self.seed, |seed, byte| {
@@ -74,11 +90,17 @@ impl FaultPicker {
 }
 
 pub fn run(lab: &SharedLab, seed: u64) {
+    let outage = Outage::of(seed);
+    // A restore would hit the other runs too.
+    let private = (outage == Outage::EtcdRestore).then(|| SharedLab::private(lab.counters.clone()));
+    let lab = private.as_ref().unwrap_or(lab);
     let mut random = Rng::with_seed(seed);
     let picker = Arc::new(Mutex::new(FaultPicker {
         seed,
         percent: random.u32(2..20),
         seen: HashMap::new(),
+        is_slow: false,
+        writes: Vec::new(),
         counters: lab.counters.clone(),
     }));
     // These two take long, so only some seeds have them.
@@ -130,11 +152,25 @@ pub fn run(lab: &SharedLab, seed: u64) {
             _ => drop(run.pump(Duration::from_secs(4), |run| run.is_at(target))),
         }
     }
-    picker.lock().expect("the picker").percent = 0;
+    let picker = || picker.lock().expect("the picker");
+    picker().percent = 0;
     run.pump(Duration::from_secs(10), |run| {
         run.api.writes_under_way() == 0
     });
-    run.converge(target, || false);
+    if run.converge(target, || false) {
+        picker().is_slow = outage == Outage::Latency;
+        outage.run(&mut run, target);
+        picker().is_slow = false;
+    }
+    if run.converge(target, || false) {
+        run.pump(SETTLING, |_| false);
+        picker().writes.clear();
+        run.pump(AT_REST, |_| false);
+        let writes = std::mem::take(&mut picker().writes);
+        writes
+            .into_iter()
+            .for_each(|write| run.record(Event::WriteAtRest(write)));
+    }
     run.verify(&format!("mix {seed}"), target);
 }
 

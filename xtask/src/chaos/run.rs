@@ -11,13 +11,16 @@ use relsync_lab::{
 
 use super::SharedLab;
 use super::check::{self, Event};
-use super::payloads::{self, ADOPTED, FOREIGN, JOB, SIGNED, WORKLOAD};
+use super::payloads::{self, ADOPTED, FOREIGN, GROUP, JOB, SIGNED, WORKLOAD};
 
 pub const FAILED: &str = "runs that FAILED";
 /// Longer than the operator's longest pause between two tries.
 const CONVERGE_TIMEOUT: Duration = Duration::from_secs(150);
 /// How long the workload takes to become healthy: time enough for a level to start too early.
 const STARTUP: Duration = Duration::from_millis(150);
+
+/// Small, so that one release exceeds it cheaply.
+const SANDBOX_LIMIT: &str = "sandbox-bytes=25165824";
 
 pub struct Run<'a> {
     pub lab: &'a SharedLab,
@@ -30,11 +33,13 @@ pub struct Run<'a> {
     registry: Proxy,
     release: Release,
     /// The last state of each of the release's objects, by name.
-    objects: BTreeMap<String, Value>,
+    pub objects: BTreeMap<String, Value>,
     /// The UIDs of what the run itself has deleted.
     deleted_by_run: BTreeSet<String>,
-    /// The workloads that have yet to become healthy.
-    unhealthy_since: BTreeMap<String, Instant>,
+    /// The workloads that have yet to become healthy, and the custom resources to finalize.
+    waiting_since: BTreeMap<String, Instant>,
+    /// What went wrong, apart from the invariants.
+    failures: Vec<String>,
     /// What happened, in order. It is written to a log file if the run fails.
     timeline: String,
 }
@@ -64,6 +69,7 @@ impl<'a> Run<'a> {
             let mut operator = Operator::new(kubeconfig.clone(), &name);
             operator.shard_selector = Some(format!("run={name}"));
             operator.leader_election = replicas > 1;
+            operator.args = vec!["--limit".into(), SANDBOX_LIMIT.into()];
             operator
         };
         let spec = json!({"verification": lab.signer.verification(), "defaultNamespace": name});
@@ -74,8 +80,9 @@ impl<'a> Run<'a> {
             events: Vec::new(),
             objects: BTreeMap::new(),
             deleted_by_run: BTreeSet::new(),
-            unhealthy_since: BTreeMap::new(),
+            waiting_since: BTreeMap::new(),
             timeline: String::new(),
+            failures: Vec::new(),
             lab,
             name,
             cluster,
@@ -87,6 +94,23 @@ impl<'a> Run<'a> {
     pub fn note(&mut self, what: &str) {
         self.lab.counters.add(what, 1);
         let _ = writeln!(self.timeline, "{} -- {what}", jiff::Timestamp::now());
+    }
+
+    /// Makes the run fail.
+    pub fn fail(&mut self, why: &str) {
+        self.failures.push(why.to_owned());
+    }
+
+    /// Adds an event for the checker.
+    pub fn record(&mut self, event: Event) {
+        let _ = writeln!(
+            self.timeline,
+            "{} {:>4} {}",
+            jiff::Timestamp::now(),
+            self.events.len(),
+            describe(&event)
+        );
+        self.events.push(event);
     }
 
     /// Asks for a version, be it an older one.
@@ -136,30 +160,27 @@ impl<'a> Run<'a> {
         send(request.json(&body)).is_ok_and(|answer| answer.is_success())
     }
 
-    /// Records etcd's changes and simulates the workload's controller, until `done` or for `limit`.
+    /// Records etcd's changes and simulates the objects' controllers, until `done` or for `limit`.
     pub fn pump(&mut self, limit: Duration, mut done: impl FnMut(&mut Self) -> bool) -> bool {
         let start = Instant::now();
         loop {
             for change in self.lab.recorder.take(&self.name) {
                 if let Some(event) = self.interpret(change) {
-                    let _ = writeln!(
-                        self.timeline,
-                        "{} {:>4} {}",
-                        jiff::Timestamp::now(),
-                        self.events.len(),
-                        describe(&event)
-                    );
-                    self.events.push(event);
+                    self.record(event);
                 }
             }
             for (name, _) in
-                (self.unhealthy_since).extract_if(.., |_, since| since.elapsed() >= STARTUP)
+                (self.waiting_since).extract_if(.., |_, since| since.elapsed() >= STARTUP)
             {
                 let _up = self.lab.uptime.read();
                 // The Job may have been deleted or recreated. A recreated Job gets its own timer.
                 if let Some(live) = self.objects.get(&name) {
                     let kind = live["kind"].as_str().unwrap_or_default();
-                    self.cluster.object(kind, &name).try_mark_ready(live);
+                    let object = self.cluster.object(kind, &name);
+                    match kind {
+    "Gadget" => drop(object.try_patch("", "merge-patch+json", &json!({"metadata": {"uid": live["metadata"]["uid"], "finalizers": null}}))),
+    _ => drop(object.try_mark_ready(live)),
+}
                 }
             }
             let is_done = done(self);
@@ -185,14 +206,14 @@ impl<'a> Run<'a> {
                     accepted["version"].as_str()?.to_owned(),
                 ))
             }
-            "configmaps" | "deployments" | "jobs" if change.object.is_null() => {
+            "configmaps" | "deployments" | "jobs" | GROUP if change.object.is_null() => {
                 let uid = self.objects.remove(&name)?["metadata"]["uid"].to_string();
                 Some(Event::Deleted {
                     name,
                     by_relsync: !self.deleted_by_run.contains(&uid),
                 })
             }
-            "configmaps" | "deployments" | "jobs" => {
+            "configmaps" | "deployments" | "jobs" | GROUP => {
                 let object = change.object;
                 let healthy = match &*name {
                     JOB => object["status"]["succeeded"] == 1,
@@ -201,9 +222,9 @@ impl<'a> Run<'a> {
                     }
                     _ => true,
                 };
-                match healthy {
-                    true => self.unhealthy_since.remove(&name),
-                    false => self.unhealthy_since.insert(name.clone(), Instant::now()),
+                match healthy && object["metadata"]["deletionTimestamp"].is_null() {
+                    true => self.waiting_since.remove(&name),
+                    false => self.waiting_since.insert(name.clone(), Instant::now()),
                 };
                 let content = payloads::content(&object).to_owned();
                 self.objects.insert(name.clone(), object);
@@ -251,6 +272,7 @@ impl<'a> Run<'a> {
         let mut violations: Vec<_> = (check::check(&self.events, target).iter())
             .map(|(invariant, violation)| format!("{invariant:?}: {violation}"))
             .collect();
+        violations.append(&mut self.failures);
         let logs: Vec<_> = self.operators.iter().map(Operator::log).collect();
         let logs = logs.join("\n--- the other replica\n");
         violations.extend(

@@ -29,6 +29,18 @@ impl Writer<'_> {
             self.cluster.admit_create(self.write).await?;
             return Err(WriteError::NeedsRecreate);
         }
+        // A built-in kind's rules are the same as when the manifest last ran, so the fault is its own.
+        if self.write.is_rollback
+            && self.write.object.id.is_built_in()
+            && !is_taken
+            && self
+                .cluster
+                .admit_create(self.write)
+                .await
+                .is_err_and(|it| it.is_invalid_manifest())
+        {
+            return Err(error.into());
+        }
         if let Some(applied) = self.apply_holding(live, &fields).await? {
             return Ok(applied);
         }

@@ -158,6 +158,10 @@ async fn examine<'a>(
     result
         .warnings
         .extend(comparison.unjudged.into_iter().map(about_crd));
+    // The older release's controllers ran with the older CRD's subresources and versions.
+    if decider.is_rollback() {
+        comparison.locks.clear();
+    }
     let cannot_list = |error| format!("cannot list its objects: {error}");
     if let Some(service) = new.conversion_service() {
         let lock = locks::unserved_webhook(&cluster.as_operator(), delta, crd, &service).await;

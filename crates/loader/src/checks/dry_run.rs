@@ -90,7 +90,7 @@ pub(super) async fn check(
         );
     }
 
-    let warnings = warnings::grouped(outcomes.iter().flat_map(|(object, outcome)| {
+    let mut warnings = warnings::grouped(outcomes.iter().flat_map(|(object, outcome)| {
         let warnings = match outcome {
             DryRunResult::Valid { warnings, .. } => warnings.as_slice(),
             _ => &[],
@@ -99,10 +99,12 @@ pub(super) async fn check(
     }));
     let (mut problems, mut passed, likely_causes) = tally(outcomes);
     // A rollback goes on past an object that is refused, so that the others are restored.
-    if decider.is_rollback() && !problems.failures.is_empty() {
-        let refused = some_of(std::mem::take(&mut problems.failures));
-        passed +=
-            &format!(". Warning: the rollback cannot complete while these are refused: {refused}");
+    let denied = (decider.is_rollback() && !problems.failures.is_empty())
+        .then(|| some_of(std::mem::take(&mut problems.failures)));
+    if let Some(denied) = &denied {
+        let warning = format!("the rollback cannot complete while these are refused: {denied}");
+        passed += &format!(". Warning: {warning}");
+        warnings.insert(0, warning);
     }
     let operator = input.target.as_operator();
     for address in likely_causes {
@@ -110,10 +112,13 @@ pub(super) async fn check(
             (problems.triggers).push(RecheckTrigger::new(&operator, address, live.as_ref()));
         }
     }
-    problems
+    let outcome = problems
         .into_rejection("Correct the manifests, or what rejects them in the cluster")
-        .unwrap_or_else(|| CheckOutcome::passed(passed))
-        .with_warnings(warnings)
+        .unwrap_or_else(|| CheckOutcome::passed(passed));
+    CheckOutcome {
+        denied,
+        ..outcome.with_warnings(warnings)
+    }
 }
 
 async fn try_all<'a>(

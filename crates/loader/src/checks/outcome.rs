@@ -17,6 +17,8 @@ pub(super) struct CheckOutcome {
     pub message: String,
     /// What people should know whatever the result. It reaches `plan`, status and Events.
     pub warnings: Vec<String>,
+    /// The objects that the API server denies, if a rollback is let through all the same.
+    pub denied: Option<String>,
     pub triggers: Vec<RecheckTrigger>,
 }
 
@@ -26,6 +28,7 @@ impl CheckOutcome {
             result,
             message: message.into(),
             warnings: Vec::new(),
+            denied: None,
             triggers: Vec::new(),
         }
     }

@@ -45,11 +45,13 @@ impl Attempt<'_> {
         self.report = checks.run(&loaded, None).await;
         // A patch can apply to the earlier payload and still leave an invalid object.
         if let Some(RollbackSettings::Current { .. }) = loaded.rollback_settings
-            && let Some(error) = invalid_objects(&self.report.checks)
+            && let Some(error) = invalid_objects(&self.report)
             && let Some(earlier) = self.with_earlier_settings(&error).await
         {
             let report = checks.run(&earlier, None).await;
-            if verdict(&report.checks).is_ok() {
+            if verdict(&report.checks).is_ok()
+                && (report.denied.is_none() || verdict(&self.report.checks).is_err())
+            {
                 (self.result.loaded, self.report) = (Some(earlier), report);
             }
         }
@@ -134,7 +136,12 @@ pub(crate) fn verdict(checks: &[Check]) -> Result<String, LoadError> {
 }
 
 /// The first failure that is about the content of the rendered objects.
-fn invalid_objects(checks: &[Check]) -> Option<LoadError> {
+fn invalid_objects(CheckReport { checks, denied, .. }: &CheckReport) -> Option<LoadError> {
+    if let Some(denied) = denied {
+        return Some(
+            LoadErrorKind::Checks.because(format!("{} failed: {denied}", CheckName::DryRun)),
+        );
+    }
     let of_content = [CheckName::DryRun, CheckName::CrdUpgradeSafety].map(|it| it.to_string());
     let check = (checks.iter())
         .find(|it| it.result == CheckResult::Failed && of_content.contains(&it.name))?;

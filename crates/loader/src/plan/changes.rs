@@ -168,9 +168,11 @@ fn with_states(
     result: Option<Result<Written, WriteError>>,
 ) -> Option<Change> {
     let before = live.value();
+    let mut held = None;
     let after = match result {
         Some(Ok(Written { live, kept })) => {
-            change.note = kept.map(|kept| format!("it {}", kept.message));
+            change.note = kept.as_ref().map(|kept| format!("it {}", kept.message));
+            held = kept;
             live.value()
         }
         failed => {
@@ -187,10 +189,13 @@ fn with_states(
         }
     };
     let states = redact::comparable(&change.id, [before, after]);
-    (states[0] != states[1] || change.action == Action::Recreate).then_some(Change {
-        states: Some(states),
-        ..change
-    })
+    if states[0] != states[1] || change.action == Action::Recreate {
+        return Some(Change {
+            states: Some(states),
+            ..change
+        });
+    }
+    held.map(|kept| Change::new(&change.id, &change.place, Action::Keep(kept)))
 }
 
 async fn of_obsolete(

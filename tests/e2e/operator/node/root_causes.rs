@@ -134,12 +134,15 @@ fn status_names_why_pods_do_not_run_and_a_late_crash_is_rolled_back() {
             .each_ref()
             .map(|(it, _)| (format!("10-{}/a.yaml", name(it)), it.to_string()));
         // The dry run foresees the Pod Security denial.
-        site.release
-            .set(json!({"desiredUpdate": {"image": node.busybox, "waive": ["DryRun"]}}));
+
         site.request(
             "1.0.0",
             &files.each_ref().map(|(path, text)| (&**path, &**text)),
         );
+        site.release
+            .wait_message("ReleaseAccepted", "False", "its Pods would be denied");
+        site.release
+            .set(json!({"desiredUpdate": {"waive": [{"check": "DryRun", "version": "1.0.0"}]}}));
         for (object, cause) in &cases {
             let subject = format!("/{}: ", name(object));
             within(

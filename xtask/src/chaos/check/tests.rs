@@ -137,3 +137,38 @@ fn drift_that_stays_is_caught() {
         [Converges]
     );
 }
+
+#[test]
+fn a_repair_that_comes_too_late_is_caught() {
+    let (edit, due, repair) = (
+        written("top", "drift"),
+        Event::RepairDue("top".into()),
+        written("top", "1.1.0"),
+    );
+    assert_eq!(
+        broken_by(|events| events.extend([edit.clone(), repair.clone(), due.clone()])),
+        []
+    );
+    assert_eq!(
+        broken_by(|events| events.extend([edit, due, repair])),
+        [RepairsContinue]
+    );
+}
+
+#[test]
+fn a_write_at_rest_is_caught() {
+    assert_eq!(
+        broken_by(|events| events.push(Event::WriteAtRest("PATCH /top".into()))),
+        [NoWritesAtRest]
+    );
+}
+
+#[test]
+fn what_a_restore_brings_back_has_to_go_again() {
+    let restored = Event::EtcdRestored([("early-a".into(), "1.0.0".into())].into());
+    assert_eq!(broken_by(|events| events.insert(10, restored.clone())), []);
+    assert_eq!(
+        broken_by(|events| events.push(restored)),
+        [NothingIsOrphaned, Converges]
+    );
+}
