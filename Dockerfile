@@ -2,10 +2,14 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo rustc --locked --release --package relsync --bin relsync -- -C target-feature=+crt-static
+# The cache mounts keep downloaded and compiled dependencies between builds. They need BuildKit or Buildah.
+RUN --mount=type=cache,target=/usr/local/cargo/registry \
+    --mount=type=cache,target=/src/target \
+    cargo rustc --locked --release --package relsync --bin relsync -- -C target-feature=+crt-static \
+    && cp target/release/relsync /relsync
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
-COPY --from=build /src/target/release/relsync /relsync
+COPY --from=build /relsync /relsync
 USER 65532:65532
 ENTRYPOINT ["/relsync"]

@@ -162,8 +162,8 @@ fn a_schema_that_takes_too_much_memory_rejects_the_candidate_by_the_name_of_the_
     let t = limited("schema", &format!("sandbox-bytes={}", 24 * MIB));
     let (settings, plain) = (config_map("settings", "one"), crd("$NAME.test", "Widget"));
     let widget = "---\napiVersion: $NAME.test/v1\nkind: Widget\nmetadata: {name: w}\n";
-    // Each pattern is short, and takes a megabyte once it is compiled.
-    let field = |n| format!("f{n}: {{type: string, pattern: '^[^{n}]{{1000}}[a-z]{{1000}}$'}}, ");
+    // Each pattern is short, and takes most of a megabyte once it is compiled.
+    let field = |n| format!("f{n}: {{type: string, pattern: '^{n}-\\pL{{1,20}}$'}}, ");
     let costly = plain.replace(
         "type: object,",
         &format!(

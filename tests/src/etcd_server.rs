@@ -66,6 +66,8 @@ impl Etcd {
                 peer,
             ])
             .arg(format!("--initial-cluster=default={peer}"))
+            // etcd 3.4 refuses to start on arm64 without this, and ignores it on amd64.
+            .env("ETCD_UNSUPPORTED_ARCH", "arm64")
             .dir(&self.dir)
             .start();
         let health = format!("{url}/health");

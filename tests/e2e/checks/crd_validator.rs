@@ -105,6 +105,6 @@ fn the_validator_agrees_with_the_api_server() {
     // The valid ones all fit, so the counts agree only if every invalid one is reported.
     assert!(invalid.iter().all(|case| create("$NAME.example.com", case)));
     let message = named(&plan_of(&t, &image)["checks"], "CRDUpgradeSafety")["message"].to_string();
-    let unnamed = invalid.len() - message.matches("does not fit").count();
+    let unnamed = invalid.len() - message.matches("does not fit the new schema").count();
     assert_mentions(message, &[&format!("nor do {unnamed} more")]);
 }

@@ -48,10 +48,7 @@ impl Project {
         self.roll_out(&image, tag);
         let mut stored = 0;
         for file in self.dir.join(tag).join("examples").read_dir().unwrap() {
-            let apply = self
-                .t
-                .plane
-                .kubectl(&["apply", "--server-side", "-o=name", "-f"]);
+            let apply = self.t.kubectl(&["apply", "--server-side", "-o=name", "-f"]);
             stored += apply
                 .arg(file.unwrap().path())
                 .output()

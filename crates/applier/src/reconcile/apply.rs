@@ -225,6 +225,10 @@ impl ObjectReconciler<'_> {
             )
             .await
         {
+            // A value that cannot go back has drifted too, although a write would leave it.
+            Ok(would_be) if would_be.kept.as_ref() != self.request.entry.kept.as_deref() => {
+                Some(edited(&live))
+            }
             Ok(would_be) => drift(Some(&live), &would_be.live),
             Err(WriteError::Api(error)) if error.is_transient() => return Err(error.into()),
             Err(_) => Some(edited(&live)),

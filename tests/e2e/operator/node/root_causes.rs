@@ -158,6 +158,7 @@ fn status_names_why_pods_do_not_run_and_a_late_crash_is_rolled_back() {
             );
         }
 
+        site.release.set(json!({"pruneLimit": {"percent": 100}}));
         let web = |text| deployment("web", none(), script(text)).to_string();
         site.request(
             "1.1.0",
