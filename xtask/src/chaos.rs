@@ -60,9 +60,9 @@ enum Part {
     Soak,
 }
 
-/// What `cargo xtask test` runs.
+/// What `cargo xtask test` runs, once it has the programs and the binary.
 pub fn quick() -> Result<()> {
-    run(&Args {
+    run_parts(&Args {
         part: None,
         seed: Some(2),
         mixes: 4,
@@ -77,6 +77,10 @@ pub fn quick() -> Result<()> {
 pub fn run(args: &Args) -> Result<()> {
     tools::provide(&["etcd", "kube-apiserver", "cosign", "crane"])?;
     shell::build_relsync()?;
+    run_parts(args)
+}
+
+fn run_parts(args: &Args) -> Result<()> {
     let (lab, start) = (SharedLab::start(), Instant::now());
     let wants = |part| args.part.is_none_or(|only| only == part);
     if args.part == Some(Part::Soak) {

@@ -84,6 +84,11 @@ fn apply_needs_no_crds_resumes_after_an_interruption_and_hands_over_to_an_operat
         &["Deployment/web", "1.1.0"],
     );
 
+    assert_has(
+        &with_store(&t, "history", &[]).ok(),
+        &["Update by relsync apply", "Install by"],
+    );
+
     t.cluster.apply(crds);
     t.object("CustomResourceDefinition", "clusterreleases.relsync.dev")
         .wait_condition("Established", "True");

@@ -92,7 +92,7 @@ pub async fn backup(args: BackupArgs) -> anyhow::Result<ExitCode> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
     output::private_file(&args.out, |file| Ok(writeln!(file, "{list:#}")?))?;
     output::announce(&format!(
-        "Saved {} ClusterReleases and {} Secrets to {}",
+        "Saved {} ClusterRelease(s) and {} Secret(s) to {}",
         releases.len(),
         secrets.len(),
         args.out.display()

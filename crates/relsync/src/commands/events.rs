@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                         event.type_.clone(),
                     ),
                     (Tone::Strong, event.reason.clone()),
-                    (Tone::Plain, event.message.clone()),
+                    (Tone::Plain, relsync_model::shorten_digests(&event.message)),
                 ]
             };
             let rows = events.iter().map(row).collect();

@@ -3,12 +3,14 @@
 use std::process::ExitCode;
 
 use console::Term;
+use relsync_api::ClusterRelease;
 
 use crate::{
     connect::ClusterArgs,
     output::{self, Format},
     release_view::ReleaseView,
     releases::{self, Releases},
+    stored::{StoreArgs, Stored},
     ui::{self, Page},
 };
 
@@ -25,12 +27,17 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
+    store: StoreArgs,
+    #[command(flatten)]
     cluster: ClusterArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
-    let release = releases.get_for_display(&args.name).await?;
+    let release = match releases.find(&args.name).await {
+        Ok(None) => applied(&releases, &args).await?,
+        _ => releases.get_for_display(&args.name).await?,
+    };
     let release_view = ReleaseView::of(&release);
     if let Some(format) = args.output {
         output::document(&release_view.status.history, format)?;
@@ -40,4 +47,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::line(page.finish())?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A release that `relsync apply` installed has its history only in the store.
+async fn applied(releases: &Releases, args: &Args) -> anyhow::Result<ClusterRelease> {
+    let stored = Stored::open(releases, &args.store, &args.name).await?;
+    let mut release = ClusterRelease::new(&args.name, Default::default());
+    release.status.get_or_insert_default().history = stored.baseline().await?.history;
+    Ok(release)
 }

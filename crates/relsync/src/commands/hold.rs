@@ -184,7 +184,7 @@ pub async fn hold(args: HoldArgs) -> anyhow::Result<ExitCode> {
         .set(&release, "overrides", Some(json!(overrides)))
         .await?;
     let is_observed = releases.until_observed(&written).await;
-    output::announce(&format!("Holding {entry}"));
+    output::announce(&format!("Held: {entry}"));
     if !is_observed {
         output::notice("warning: no operator has confirmed it yet, so an edit may still be undone");
     }

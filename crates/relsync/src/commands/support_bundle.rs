@@ -83,7 +83,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     output::announce(&format!("Wrote {files} files to {}", args.out.display()));
     if errors > 0 {
         output::notice(format_args!(
-            "warning: {errors} things could not be read or were left out; see errors.txt in the archive"
+            "warning: errors.txt in the archive lists what could not be read or was left out ({errors})"
         ));
     }
     Ok(ExitCode::SUCCESS)
