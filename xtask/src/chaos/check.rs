@@ -171,7 +171,13 @@ impl Replay {
             }
             Event::Release(release) => self.report(release),
             Event::StoreDamaged => self.written.clear(),
-            Event::EtcdRestored(live) => (self.live, self.is_restored) = (live.clone(), true),
+            Event::EtcdRestored(live) => {
+                let released = live.iter().filter(|(name, _)| *name != FOREIGN);
+                self.given = released
+                    .map(|(name, version)| (name.clone(), (version.clone(), true)))
+                    .collect();
+                (self.live, self.is_restored) = (live.clone(), true);
+            }
             Event::RepairDue(name) => {
                 let is_repaired = self
                     .live

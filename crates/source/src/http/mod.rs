@@ -139,7 +139,7 @@ impl Http {
     /// Sends `request`, following redirects and retrying while the server says that it is busy.
     pub async fn send(&self, request: &mut Request) -> Result<Response, Failure> {
         let key = (origin(&request.url), self.scope.clone());
-        if let Some(until) = retry::not_before(&key) {
+        if let Err(until) = retry::wait_out(&key).await {
             return Err(ErrorKind::Retrieve
                 .because(format!(
                     "{} limits requests, and asked for none before {until:.0} (Retry-After); wait, log in or use a mirror",

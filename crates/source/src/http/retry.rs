@@ -42,13 +42,17 @@ pub(super) fn remember(key: (String, String), status: StatusCode, headers: &Head
     }
 }
 
-/// The time before which no request for `key` may be sent, if it is in the future.
-pub(super) fn not_before(key: &(String, String)) -> Option<Timestamp> {
-    NOT_BEFORE
-        .lock()
-        .get(key)
-        .copied()
-        .filter(|until| *until > Timestamp::now())
+/// Waits for a `Retry-After` that another call for `key` was given. If that is too long, returns its end.
+pub(super) async fn wait_out(key: &(String, String)) -> Result<(), Timestamp> {
+    let Some(until) = NOT_BEFORE.lock().get(key).copied() else {
+        return Ok(());
+    };
+    let wait = Duration::try_from(until.duration_since(Timestamp::now())).unwrap_or_default();
+    if wait > MAX_INLINE_WAIT {
+        return Err(until);
+    }
+    tokio::time::sleep(wait).await;
+    Ok(())
 }
 
 /// For a test server that may have the port of an earlier one.

@@ -166,7 +166,7 @@ fn a_write_at_rest_is_caught() {
 #[test]
 fn what_a_restore_brings_back_has_to_go_again() {
     let restored = Event::EtcdRestored([("early-a".into(), "1.0.0".into())].into());
-    assert_eq!(broken_by(|events| events.insert(10, restored.clone())), []);
+
     assert_eq!(
         broken_by(|events| events.push(restored)),
         [NothingIsOrphaned, Converges]

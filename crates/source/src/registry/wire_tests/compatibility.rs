@@ -80,6 +80,20 @@ async fn an_upload_is_repeated_after_a_busy_answer_or_a_broken_connection_but_no
 }
 
 #[tokio::test]
+async fn a_short_retry_after_that_another_call_was_given_is_waited_out() {
+    let seen = AtomicUsize::new(0);
+    let registry = Server::start(move |request| match seen.fetch_add(1, SeqCst) {
+        0..3 => reply(503, "Retry-After: 0\r\n", ""),
+        3 => reply(503, "Retry-After: 1\r\n", ""),
+        _ => serve(request),
+    })
+    .await;
+    let client = client(RegistryOptions::default());
+    assert!(client.resolve(name(&registry)).await.is_err());
+    client.push(&image(), name(&registry)).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_long_retry_after_outlasts_the_client_but_not_a_change_of_login() {
     let registry = Server::start(|_| reply(429, "Retry-After: 3600\r\n", "")).await;
     let resolve = async |options| {
