@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
-pub(crate) const ACCEPT: &str =
-    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// Before Kubernetes 1.30, aggregated discovery is only at `v2beta1`.
+pub(crate) const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 #[derive(Clone)]
 pub(crate) struct Resource {
