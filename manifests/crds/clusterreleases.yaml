@@ -378,6 +378,77 @@ spec:
                   - target
                   type: object
                 type: array
+              preflight:
+                description: >-
+                  A release to check, and to keep checking, without accepting it. The answer is
+                  in `status.preflight`.
+                nullable: true
+                properties:
+                  acceptRisks:
+                    description: As in `desiredUpdate`.
+                    items:
+                      description: A known risk that does not keep an update from being accepted.
+                      properties:
+                        name:
+                          description: Its name, as in `status.conditionalUpdates`.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 1000
+                    type: array
+                  force:
+                    description: As in `desiredUpdate`.
+                    type: boolean
+                  image:
+                    description: The payload, by digest or by tag. A tag is resolved again at each check.
+                    maxLength: 512
+                    nullable: true
+                    pattern: >-
+                      ^([A-Za-z0-9.-]+(:[0-9]+)?/|\[[0-9A-Fa-f:]+\](:[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*(:[A-Za-z0-9_][A-Za-z0-9._-]{0,127})?(@sha256:[0-9a-f]{64})?$
+                    type: string
+                  offered:
+                    description: >-
+                      Checks the update that `autoUpdate` would take next, or else the newest that
+                      the channel recommends.
+                    type: boolean
+                  rollback:
+                    description: As in `desiredUpdate`.
+                    type: boolean
+                  version:
+                    description: >-
+                      With `image`, the version that the payload must have. Alone, it is looked up in
+                      the channel.
+                    maxLength: 128
+                    nullable: true
+                    pattern: >-
+                      ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
+                    type: string
+                  waive:
+                    description: As in `desiredUpdate`.
+                    items:
+                      description: Lets one version pass one preflight check.
+                      properties:
+                        check:
+                          description: The name of a check or a gate, as in `status.candidate.checks`.
+                          minLength: 1
+                          type: string
+                        version:
+                          description: The version that the waiver is for.
+                          pattern: >-
+                            ^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$
+                          type: string
+                      required:
+                      - check
+                      - version
+                      type: object
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: set either offered, or image, version or both
+                  rule: (has(self.image) || has(self.version)) != (has(self.offered) && self.offered)
               profile:
                 description: Selects among the manifests that are marked with profiles.
                 nullable: true
@@ -932,7 +1003,7 @@ spec:
               conditions:
                 description: |-
                   ReleaseAccepted, Available, Progressing, Failing, Healthy, Upgradeable, RetrievedUpdates,
-                  SignerTrusted, Recalled, Ready, Reconciling and Stalled.
+                  SignerTrusted, Recalled, PreflightPassed, Ready, Reconciling and Stalled.
                 items:
                   description: One aspect of the current state, in the shape of `metav1.Condition`.
                   properties:
@@ -1176,6 +1247,88 @@ spec:
                     type: string
                 required:
                 - namespace
+                type: object
+              preflight:
+                description: The answer to `spec.preflight`, once there is one.
+                nullable: true
+                properties:
+                  changes:
+                    description: How many objects its rollout would change, if it passed.
+                    nullable: true
+                    properties:
+                      create:
+                        description: Objects that would be created.
+                        format: uint32
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                      prune:
+                        description: Objects that would be deleted.
+                        format: uint32
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                      update:
+                        description: Objects that would be updated or recreated.
+                        format: uint32
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - create
+                    - prune
+                    - update
+                    type: object
+                  checks:
+                    description: Every check's result, once the payload has loaded.
+                    items:
+                      description: The result of one preflight check.
+                      properties:
+                        message:
+                          description: What it found and, if it did not pass, what to do.
+                          type: string
+                        name:
+                          description: The check's name, or a gate's or risk's own.
+                          type: string
+                        result:
+                          description: How it ended.
+                          enum:
+                          - Passed
+                          - Failed
+                          - CouldNotCheck
+                          - Waived
+                          type: string
+                      required:
+                      - message
+                      - name
+                      - result
+                      type: object
+                    type: array
+                  image:
+                    description: Its payload, as requested or, once known, by digest.
+                    nullable: true
+                    type: string
+                  message:
+                    description: The result, for people.
+                    type: string
+                  reason:
+                    description: "Unless it passed, the cause for programs: the first check that rejects it, or else the load step."
+                    type: string
+                  result:
+                    description: |-
+                      Whether it would be accepted (`Passed`), would be rejected (`Failed`), or could not be
+                      fetched or checked (`CouldNotCheck`).
+                    enum:
+                    - Passed
+                    - Failed
+                    - CouldNotCheck
+                    type: string
+                  version:
+                    description: Its version, as requested or, once known, as in the payload.
+                    nullable: true
+                    type: string
+                required:
+                - result
                 type: object
               progress:
                 description: How far the rollout of the accepted release has come.

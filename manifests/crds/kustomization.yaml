@@ -4,3 +4,4 @@ kind: Kustomization
 resources:
 - clusterreleases.yaml
 - clustercomponents.yaml
+- releaserollouts.yaml

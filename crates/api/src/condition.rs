@@ -25,6 +25,9 @@ pub mod conditions {
     pub const RECALLED: &str = "Recalled";
     /// Whether a rollback would restore every object.
     pub const ROLLBACK_POSSIBLE: &str = "RollbackPossible";
+    /// Whether the release in `spec.preflight` would be accepted. On a ReleaseRollout, whether
+    /// enough members would accept its release.
+    pub const PREFLIGHT_PASSED: &str = "PreflightPassed";
     /// Whether the channel could be read.
     pub const RETRIEVED_UPDATES: &str = "RetrievedUpdates";
     /// Whether the requested release is accepted, completed, not failing and lacks no object.

@@ -1,4 +1,4 @@
-//! The `relsync.dev/v1` API: [`ClusterRelease`], [`ClusterComponent`] and the names in them.
+//! The `relsync.dev/v1` API: [`ClusterRelease`], [`ClusterComponent`], [`ReleaseRollout`] and the names in them.
 //!
 //! The doc comments of these types become the CRDs' descriptions and the API reference.
 
@@ -6,6 +6,8 @@
 
 mod component;
 mod condition;
+mod preflight;
+mod release_rollout;
 mod spec;
 mod status;
 #[cfg(test)]
@@ -14,6 +16,8 @@ mod time;
 
 pub use component::*;
 pub use condition::*;
+pub use preflight::*;
+pub use release_rollout::*;
 pub use spec::*;
 pub use status::*;
 pub use time::{Duration, Time};
@@ -33,6 +37,11 @@ pub const CLAIM_ANNOTATION: &str = "relsync.dev/claimed-by";
 /// The definitions that a cluster needs before the operator can run.
 pub fn crds() -> [CustomResourceDefinition; 2] {
     [ClusterRelease::crd(), ClusterComponent::crd()]
+}
+
+/// Those of [`crds`], and the one that only rollouts across many releases need.
+pub fn all_crds() -> Vec<CustomResourceDefinition> {
+    crds().into_iter().chain([ReleaseRollout::crd()]).collect()
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

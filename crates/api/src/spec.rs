@@ -14,13 +14,13 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterReleaseStatus, Duration, Time, is_default};
+use crate::{ClusterReleaseStatus, Duration, Preflight, Time, is_default};
 
-const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$";
-const VERSION: &str =
+pub(crate) const VERSION: &str =
     r"^v?(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)\.(0|[1-9][0-9]*)(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$";
-const IMAGE: &str = r"^([A-Za-z0-9.-]+(:[0-9]+)?/|\[[0-9A-Fa-f:]+\](:[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*(:[A-Za-z0-9_][A-Za-z0-9._-]{0,127})?(@sha256:[0-9a-f]{64})?$";
+pub(crate) const IMAGE: &str = r"^([A-Za-z0-9.-]+(:[0-9]+)?/|\[[0-9A-Fa-f:]+\](:[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*(:[A-Za-z0-9_][A-Za-z0-9._-]{0,127})?(@sha256:[0-9a-f]{64})?$";
 
 /// The release to run, whom to trust for it, and how to roll it out.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -47,6 +47,9 @@ pub struct ClusterReleaseSpec {
     /// The release to move to. Without it the accepted release stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub desired_update: Option<DesiredUpdate>,
+    /// A release to check, and to keep checking, without accepting it. The answer is in `status.preflight`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preflight: Option<Preflight>,
     /// The channel to read updates from: its name or, to follow the tags of an `oci://`
     /// upstream, a semver range such as `>=1.2 <2`. Without it, the upstream is not contacted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -145,6 +148,7 @@ impl Default for ClusterReleaseSpec {
     fn default() -> Self {
         Self {
             desired_update: None,
+            preflight: None,
             channel: None,
             upstream: None,
             auto_update: None,

@@ -7,7 +7,7 @@ pub use updates::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, ConditionStatus, Time, conditions, is_default};
+use crate::{Condition, ConditionStatus, PreflightStatus, Time, conditions, is_default};
 
 /// The observed state of the release. relsync rebuilds all of it if it is edited or wiped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +22,9 @@ pub struct ClusterReleaseStatus {
     /// The requested release, while it is not accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub candidate: Option<Candidate>,
+    /// The answer to `spec.preflight`, once there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preflight: Option<PreflightStatus>,
     /// An opaque mark of the `spec.desiredUpdate` that automatic updates have gone past, so that a
     /// lost store does not lead back to that release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,7 +68,7 @@ pub struct ClusterReleaseStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recalls: Vec<Recall>,
     /// ReleaseAccepted, Available, Progressing, Failing, Healthy, Upgradeable, RetrievedUpdates,
-    /// SignerTrusted, Recalled, Ready, Reconciling and Stalled.
+    /// SignerTrusted, Recalled, PreflightPassed, Ready, Reconciling and Stalled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{ClusterComponent, ClusterRelease, crds};
+use crate::{ClusterComponent, ClusterRelease, ReleaseRollout, all_crds};
 
 /// The extreme values that `schema` admits. Each varies one field of the smallest valid value.
 fn extremes(schema: &Value) -> Vec<Value> {
@@ -54,7 +54,9 @@ fn extremes(schema: &Value) -> Vec<Value> {
 
 /// Returns how many values were tried.
 fn assert_decodes<T: DeserializeOwned>(kind: &str) -> usize {
-    let crd = crds().into_iter().find(|crd| crd.spec.names.kind == kind);
+    let crd = all_crds()
+        .into_iter()
+        .find(|crd| crd.spec.names.kind == kind);
     let values = extremes(&json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
     let failures = values.iter().filter_map(|value| {
         let mut object = value.clone();
@@ -70,4 +72,5 @@ fn assert_decodes<T: DeserializeOwned>(kind: &str) -> usize {
 fn the_extreme_values_of_every_field_can_be_decoded() {
     assert!(assert_decodes::<ClusterRelease>("ClusterRelease") > 200);
     assert!(assert_decodes::<ClusterComponent>("ClusterComponent") > 10);
+    assert!(assert_decodes::<ReleaseRollout>("ReleaseRollout") > 100);
 }

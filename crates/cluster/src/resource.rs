@@ -47,6 +47,11 @@ impl ApiResource {
         Self::new("relsync.dev/v1", "ClusterRelease", "clusterreleases", false)
     }
 
+    /// ReleaseRollouts.
+    pub fn release_rollouts() -> Self {
+        Self::new("relsync.dev/v1", "ReleaseRollout", "releaserollouts", false)
+    }
+
     /// The group and version, as in a manifest.
     pub fn api_version(&self) -> &str {
         &self.0.api_version

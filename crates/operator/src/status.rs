@@ -134,6 +134,7 @@ pub(crate) fn derive(
     let drafts = conditions::all(input, progress.as_ref());
     ClusterReleaseStatus {
         observed_generation: Some(input.generation),
+        preflight: None,
         desired: desired.or_else(|| input.observed_status.desired.clone()),
         candidate: match &load.pending {
             Some(Pending::Loading { candidate, .. } | Pending::Waiting { candidate, .. }) => {

@@ -28,12 +28,13 @@ const RULES: &[Rule] = &[
     Rule { name: "source", may_use: &["net"], never: &[KUBERNETES] },
     Rule { name: "channel", may_use: &["payload", "net", "source"], never: &[KUBERNETES] },
     Rule { name: "model", may_use: &["api", "payload"], never: &[ASYNC, NETWORK] },
+    Rule { name: "fleet", may_use: &["api", "payload", "model"], never: &[ASYNC, NETWORK] },
     Rule { name: "cluster", may_use: &["api", "payload", "model", "net"], never: &[&["reqwest"]] },
     Rule { name: "store", may_use: &["api", "payload", "model", "net", "cluster"], never: &[&["reqwest"]] },
     Rule { name: "applier", may_use: &["api", "payload", "model", "net", "cluster", "store"], never: &[&["reqwest"]] },
     Rule { name: "loader", may_use: &["api", "payload", "source", "model", "net", "cluster", "store"], never: &[] },
     Rule { name: "engine", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "channel"], never: &[] },
-    Rule { name: "operator", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "channel", "engine"], never: &[] },
+    Rule { name: "operator", may_use: &["api", "payload", "source", "model", "net", "cluster", "store", "applier", "loader", "channel", "engine", "fleet"], never: &[] },
 ];
 
 /// The crates that `package` links. `cargo metadata` would merge the features of the whole

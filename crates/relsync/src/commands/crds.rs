@@ -10,7 +10,7 @@ use crate::output::{self, Format};
 pub struct Args {}
 
 pub async fn run(_: Args) -> anyhow::Result<ExitCode> {
-    for crd in relsync_api::crds() {
+    for crd in relsync_api::all_crds() {
         output::line("---")?;
         output::document(&crd, Format::Yaml)?;
     }

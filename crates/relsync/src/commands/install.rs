@@ -103,7 +103,7 @@ fn manifests(image: &str) -> anyhow::Result<Vec<Value>> {
         .pop()
         .context("the built-in manifests are empty")?;
     deployment["spec"]["template"]["spec"]["containers"][0]["image"] = image.into();
-    for crd in relsync_api::crds() {
+    for crd in relsync_api::all_crds() {
         manifests.push(serde_json::to_value(crd)?);
     }
     manifests.push(deployment);

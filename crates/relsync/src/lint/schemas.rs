@@ -58,7 +58,7 @@ pub struct Schemas {
 
 impl Schemas {
     pub fn of(release: &Release) -> Self {
-        let own = relsync_api::crds().into_iter().map(|crd| json!(crd));
+        let own = relsync_api::all_crds().into_iter().map(|crd| json!(crd));
         let shipped = applied(release)
             .filter(|object| object.id.is_crd())
             .map(body);
