@@ -246,3 +246,41 @@ fn an_upstream_that_hangs_holds_up_no_install_and_an_update_only_briefly() {
     t.release
         .wait_reason("RetrievedUpdates", "False", "RemoteFailed");
 }
+
+#[test]
+fn a_preflight_checks_what_the_channel_offers_or_a_version_in_it() {
+    let t = fixture("offered");
+    let (v1, v2, v3) = (
+        install(&t, "1.0.0"),
+        publish(&t, "1.1.0"),
+        publish(&t, "1.2.0"),
+    );
+    let nodes = [("1.0.0", &*v1), ("1.1.0", &v2), ("1.2.0", &v3)];
+    let upstream = Upstream::serving(graph(&nodes, &[]));
+    t.release.set(upstream.spec());
+    t.release.set(json!({"preflight": {"offered": true}}));
+    t.release
+        .wait_reason("PreflightPassed", "Unknown", "NothingOffered");
+    upstream.answer(200, graph(&nodes, &[(0, 1)]));
+    t.release
+        .wait_message("PreflightPassed", "True", "1.1.0 would be accepted");
+
+    let mut with_risk = graph(&nodes, &[(0, 1)]);
+    with_risk["conditionalEdges"] = json!([risky(
+        "1.0.0",
+        "1.2.0",
+        "Hurts",
+        json!([{"type": "Always"}])
+    )]);
+    upstream.answer(200, with_risk);
+    t.release
+        .set(json!({"preflight": {"offered": null, "version": "1.2.0"}}));
+    t.release
+        .wait_message("PreflightPassed", "False", "1.2.0 would be rejected: Hurts");
+    t.release
+        .set(json!({"preflight": {"acceptRisks": [{"name": "Hurts"}]}}));
+    t.release
+        .wait_message("PreflightPassed", "True", "1.2.0 would be accepted");
+    assert_eq!(t.release.field("/status/preflight/image"), v3);
+    assert_eq!(t.release.history(), ["1.0.0 Completed"]);
+}

@@ -9,6 +9,7 @@ mod gates;
 mod ownership;
 mod plan;
 mod plan_matches_rollout;
+mod preflight;
 mod recovery;
 mod versions;
 mod warnings;

@@ -29,6 +29,9 @@ pub struct Preflight {
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
     /// As in `desiredUpdate`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollback: bool,
+    /// As in `desiredUpdate`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waive: Vec<Waiver>,
     /// As in `desiredUpdate`.
@@ -44,6 +47,7 @@ impl From<DesiredUpdate> for Preflight {
             version: update.version,
             offered: false,
             force: update.force,
+            rollback: update.rollback,
             waive: update.waive,
             accept_risks: update.accept_risks,
         }
@@ -56,6 +60,8 @@ impl From<Preflight> for DesiredUpdate {
             image: preflight.image,
             version: preflight.version,
             force: preflight.force,
+            rollback: preflight.rollback,
+            attempt: 0,
             waive: preflight.waive,
             accept_risks: preflight.accept_risks,
         }
@@ -83,7 +89,7 @@ pub struct PreflightStatus {
     /// Every check's result, once the payload has loaded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
-    /// How many objects its rollout would change, if that is known.
+    /// How many objects its rollout would change, if it passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<ChangeCounts>,
 }
@@ -111,4 +117,18 @@ pub struct ChangeCounts {
     /// Objects that would be deleted.
     #[schemars(range(max = u32::MAX))]
     pub prune: u32,
+}
+
+impl std::fmt::Display for ChangeCounts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self {
+            create,
+            update,
+            prune,
+        } = self;
+        write!(
+            f,
+            "{create} to create, {update} to update, {prune} to prune"
+        )
+    }
 }

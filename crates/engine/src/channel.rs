@@ -10,7 +10,9 @@ mod signed;
 mod update_candidate;
 mod update_index;
 
-pub(crate) use channel_input::{UnreachableVersions, auto_update_reach, channel_input};
+pub(crate) use channel_input::{
+    UnreachableVersions, auto_update_reach, channel_input, next_offered,
+};
 pub use risks::PrometheusOptions;
 pub(crate) use risks::Risks;
 
@@ -62,9 +64,9 @@ pub(crate) struct ChannelQuery {
     pub source: Source,
     /// The accepted version.
     pub from: Option<Version>,
-    /// A version that is requested alone. A new one has the channel read again, in case it is
-    /// newer than the last reading.
-    wanted: Option<Version>,
+    /// The versions that the request and the preflight name without an image. A new one has the
+    /// channel read again, in case it is newer than the last reading.
+    wanted: [Option<Version>; 2],
     /// The architecture whose graph is asked for.
     arch: &'static str,
 }
@@ -112,14 +114,20 @@ impl ChannelQuery {
         if source.signed_name().is_some() {
             source.verification = spec.verification.clone();
         }
-        let alone = spec.desired_update.as_ref().filter(|it| it.image.is_none());
-        let wanted = alone.and_then(|it| parse_version(it.version.as_ref()?).ok());
+        let of_preflight = spec.preflight.as_ref().filter(|it| it.image.is_none());
+        let of_preflight = of_preflight.and_then(|it| parse_version(it.version.as_ref()?).ok());
         Some(Self {
             source,
             from,
-            wanted,
+            wanted: [Self::wanted_by(spec), of_preflight],
             arch: Upstream::native_arch(),
         })
+    }
+
+    /// The version that `spec.desiredUpdate` names without an image.
+    fn wanted_by(spec: &ClusterReleaseSpec) -> Option<Version> {
+        let alone = spec.desired_update.as_ref().filter(|it| it.image.is_none());
+        parse_version(alone?.version.as_ref()?).ok()
     }
 }
 

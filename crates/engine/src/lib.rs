@@ -11,6 +11,7 @@
 mod channel;
 mod engine;
 mod placement;
+mod preflight;
 mod record;
 mod release;
 mod restart;
@@ -23,5 +24,5 @@ pub use channel::{ChannelFailure, ChannelOptions, ChannelState, PrometheusOption
 pub use engine::{Engine, Options};
 pub use release::{Event, Observer, Release, ReleaseInput};
 pub use restart::restarting;
-pub use state::{Blocked, Phase, ReleaseState, WorkerStates};
+pub use state::{Blocked, Phase, PreflightState, ReleaseState, WorkerStates};
 pub use target::{Connector, TargetError, target_of};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use relsync_api::ClusterReleaseSpec;
+use relsync_api::{ClusterReleaseSpec, PreflightStatus};
 use relsync_applier::ApplyState;
 use relsync_loader::LoadState;
 use relsync_model::Reason;
@@ -56,6 +56,19 @@ pub struct WorkerStates {
     pub apply: ApplyState,
     /// What is known of the spec's channel.
     pub channel: Option<Arc<ChannelState>>,
+    /// How `spec.preflight` stands. Status does not wait for it.
+    pub preflight: PreflightState,
+}
+
+/// How `spec.preflight` stands.
+#[derive(Clone, Debug)]
+pub enum PreflightState {
+    /// The spec asks for none, or for what the channel offers while it offers nothing.
+    Idle,
+    /// There is no answer yet for this spec and for what is installed now.
+    Checking,
+    /// The latest answer.
+    Answered(Arc<PreflightStatus>),
 }
 
 /// Why no worker runs.

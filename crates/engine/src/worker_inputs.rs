@@ -1,8 +1,8 @@
 //! What each worker is asked, as a pure function of the spec and the other workers' states.
 
-use relsync_api::ClusterReleaseSpec;
+use relsync_api::{ClusterReleaseSpec, DesiredUpdate};
 use relsync_applier::ApplyState;
-use relsync_loader::{LoadState, Request};
+use relsync_loader::{LoadState, PreflightRequest, Request};
 use relsync_model::ApplyPolicy;
 use relsync_payload::parse_version;
 
@@ -15,6 +15,7 @@ pub(crate) struct WorkerInputs {
     pub request: Request,
     pub policy: ApplyPolicy,
     pub channel_query: Option<ChannelQuery>,
+    pub preflight: Option<PreflightRequest>,
 }
 
 impl WorkerInputs {
@@ -35,14 +36,53 @@ impl WorkerInputs {
         let channel_query = ChannelQuery::new(spec, accepted_version(input, load))
             .map(|query| query.for_multi_arch(is_multi_arch));
         let history = apply.map_or(&input.reported.history, |apply| &apply.history);
-        let channel_input = channel_query.as_ref().map(|query| {
-            let reach = channel::auto_update_reach(spec, apply);
-            channel::channel_input(spec, reach, history, query, channel, unreachable)
-        });
+        let reach = channel::auto_update_reach(spec, apply);
+        let channel_input = |spec: &ClusterReleaseSpec, reach| {
+            let query = channel_query.as_ref()?;
+            Some(channel::channel_input(
+                spec,
+                reach,
+                history,
+                query,
+                channel,
+                unreachable,
+            ))
+        };
+        let preflight = || {
+            let preflight = spec
+                .preflight
+                .as_ref()
+                .filter(|_| input.unreadable.is_empty() && !input.is_deleted)?;
+            let mut update = DesiredUpdate::from(preflight.clone());
+            if preflight.offered {
+                let next = channel::next_offered(
+                    reach,
+                    history,
+                    channel_query.as_ref()?,
+                    channel?,
+                    unreachable,
+                )?;
+                (update.image, update.version) =
+                    (Some(next.image.clone()), Some(next.version.clone()));
+            }
+            let spec = ClusterReleaseSpec {
+                desired_update: Some(update),
+                ..spec.clone()
+            };
+            Some(PreflightRequest {
+                request: Request::new(&spec, None)
+                    .with_channel(channel_input(&spec, None))
+                    .rendered_with(input.rendering.clone()),
+                accepted: load?.accepted.as_ref().map(|it| it.revision),
+                is_blocked: apply?.blocked.is_some(),
+                completed: (apply?.history.iter().find(|it| it.is_completed()))
+                    .map(|it| it.revision),
+            })
+        };
         let request = match input.unreadable.is_empty() {
             true => Request::new(spec, overdue)
                 .with_overdue_cause(apply.and_then(|it| it.overdue_cause.as_deref()))
-                .with_channel(channel_input)
+                .with_channel(channel_input(spec, reach))
                 .rendered_with(input.rendering.clone())
                 .made_by(&input.managers),
             // A candidate would be rendered and checked with settings that nobody asked for.
@@ -51,6 +91,7 @@ impl WorkerInputs {
         Self {
             request,
             policy: ApplyPolicy::new(spec, input.is_deleted),
+            preflight: preflight(),
             channel_query,
         }
     }

@@ -1,4 +1,5 @@
-//! The loader, the applier and the channel task of one release. They share only watch channels.
+//! The loader, the applier, the channel task and the preflight task of one release. They share only
+//! watch channels.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,6 +16,7 @@ use tracing::Instrument;
 use crate::{
     Event, Observer, Phase, Release, ReleaseInput, ReleaseState, WorkerStates,
     channel::{Channel, ChannelQuery, ChannelState, Risks, UnreachableVersions},
+    preflight::PreflightWorker,
     record::RecordKeeper,
     restarting,
     target::TargetConfig,
@@ -43,6 +45,8 @@ pub(crate) struct Workers {
     channel_task: Option<AbortOnDropHandle<()>>,
     channel_queries: watch::Sender<Option<ChannelQuery>>,
     channel_state: watch::Receiver<Option<Arc<ChannelState>>>,
+
+    preflight: PreflightWorker,
 }
 
 impl Workers {
@@ -69,6 +73,7 @@ impl Workers {
         let channel_queries = watch::Sender::new(first.channel_query);
         let hints = watch::Sender::new(StatusHint::from(&*input.reported));
         let reported = watch::Sender::new(input.reported);
+        let preflight = PreflightWorker::new(&context, hints.subscribe());
 
         let observer = release.observer.clone();
         let loader = Loader {
@@ -126,6 +131,7 @@ impl Workers {
             channel_task: None,
             unreachable,
             channel_queries,
+            preflight,
         }
     }
 
@@ -145,6 +151,7 @@ impl Workers {
                 Ok(()) = self.load_state.changed() => {}
                 Ok(()) = self.apply_state.changed() => {}
                 Ok(()) = self.channel_state.changed() => {}
+                Ok(()) = self.preflight.answers.changed() => {}
                 () = clock::sleep_until(expiry.unwrap_or_else(clock::now).timestamp()), if expiry.is_some() => {}
                 else => std::future::pending().await,
             }
@@ -165,7 +172,7 @@ impl Workers {
         let apply = self.apply_state.borrow_and_update().clone();
         let channel = self.channel_state.borrow_and_update().clone();
         load.iter().for_each(|load| self.unreachable.observe(load));
-        let asked = WorkerInputs::new(
+        let mut asked = WorkerInputs::new(
             &spec,
             &input,
             load.as_ref(),
@@ -174,6 +181,11 @@ impl Workers {
             &self.unreachable,
         );
 
+        let preflight = self.preflight.ask(asked.preflight.take(), |task| {
+            spawn("preflight", &self.observer, move || {
+                task.clone().run().map(drop)
+            })
+        });
         let expiry = spec.overrides.iter().filter_map(|it| it.until).min();
         let torn_down = apply.as_ref().is_some_and(|apply| apply.torn_down);
         let phase = match load.zip(apply) {
@@ -187,6 +199,7 @@ impl Workers {
                     load,
                     apply,
                     channel: channel.filter(|state| Some(&state.query.source) == source),
+                    preflight,
                 }))
             }
             _ => Phase::Pending,

@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use relsync_api::{Registry, Verification};
 use relsync_model::Signer;
 use relsync_source::{Digest, ErrorKind, Reference};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::{
+    sync::{MutexGuard, OnceCell, Semaphore},
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -21,6 +24,9 @@ use crate::{
 const LOADS: usize = 16;
 /// A load that takes longer is large or stuck, and gives its permit to the next.
 const PERMIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long a preflight waits for another one to download and verify the same image.
+const LEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A policy as the spec has it, and the digests of its trusted roots.
 pub(crate) type PolicyId = (Verification, Vec<Digest>);
@@ -34,9 +40,20 @@ pub(crate) struct Download {
     payload: OnceCell<Unpacked>,
     /// Who signed it, under each policy that has verified it.
     verified: Mutex<Vec<(PolicyId, Vec<Signer>)>>,
+    /// Whether a preflight has loaded it. The one that is trying holds the lock.
+    is_preflighted: tokio::sync::Mutex<bool>,
 }
 
 impl Download {
+    /// A fleet's preflights all begin at once, so one goes ahead and the others reuse its verification.
+    /// Returns a guard to the one that goes ahead, which sets it to true once it has loaded the image.
+    pub async fn lead_preflights(&self) -> Option<MutexGuard<'_, bool>> {
+        let guard = timeout(LEAD_TIMEOUT, self.is_preflighted.lock())
+            .await
+            .ok()?;
+        (!*guard).then_some(guard)
+    }
+
     /// The payload and its signers, if it is downloaded and `policy` has verified it.
     pub fn verified_by(&self, policy: &PolicyId) -> Option<(Unpacked, Vec<Signer>)> {
         let verified = self.verified.lock();

@@ -16,10 +16,8 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use self::{
-    recheck::{Rejected, triggered},
-    refresh::Refresh,
-};
+pub(crate) use self::recheck::triggered;
+use self::{recheck::Rejected, refresh::Refresh};
 use crate::{
     Accepted, LoadContext, LoadError, LoadEvent, LoadState, Pending, Request, Secrets, SignerTrust,
     StatusHint,

@@ -3,7 +3,8 @@
 //! `machine` decides, with no I/O: what to do next, and what a result comes to. `pipeline` takes one
 //! candidate through the load steps, and writes nothing. `driver` runs the two in a loop, and writes
 //! each commit through `loader_store` before it adopts it. A candidate's content is only read in
-//! the `sandbox`, and what the operator holds of it counts in the `budget`.
+//! the `sandbox`, and what the operator holds of it counts in the `budget`. `plan` and `preflight`
+//! run the pipeline on a release that is not requested.
 
 mod acceptance_policy;
 mod budget;
@@ -23,6 +24,7 @@ mod machine;
 mod payload_source;
 mod pipeline;
 pub mod plan;
+mod preflight;
 mod render;
 mod report;
 mod request;
@@ -47,6 +49,7 @@ pub use error::{LoadError, LoadErrorKind};
 pub use event::LoadEvent;
 pub use jobs::run_sandbox;
 pub use payload_source::{Fetched, PayloadSource, Registries, ResolvedImage, VerifiedPayload};
+pub use preflight::{PreflightAnswer, PreflightRequest, Preflighter};
 pub use report::{Accepted, LoadState, Pending};
 pub use request::Request;
 pub use sandbox::{SANDBOX_ARGUMENT, SandboxLimits};

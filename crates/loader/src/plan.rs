@@ -6,15 +6,18 @@ mod redact;
 pub use changes::Change;
 pub use redact::comparable;
 
-use relsync_api::{Candidate, ClusterRelease, LoadStep, Override, payload_digest};
+use relsync_api::{
+    Candidate, ChangeCounts, ClusterRelease, ClusterReleaseSpec, LoadStep, Override, payload_digest,
+};
 use relsync_cluster::clock;
-use relsync_model::{RollbackOutlook, is_rollback};
+use relsync_model::{Action, Baseline, RollbackOutlook, is_rollback};
 use relsync_source::Reference;
 use relsync_store::StoreError;
 
+use self::changes::Detail;
 use crate::{
     ChannelInput, LoadContext, Request, RollbackSettings, StatusHint,
-    candidate::{LoadTarget, Origin},
+    candidate::{LoadTarget, Loaded, Origin},
     loader_store::LoaderStore,
     pipeline::{Attempt, AttemptInput, Cache},
     trust::Trust,
@@ -112,7 +115,15 @@ pub async fn run(
     if let Some(loaded) = &outcome.loaded {
         let image = loaded.image.to_string();
         let goes_back = is_rollback(&baseline.history, &image);
-        changes = changes::find(context, &spec, &baseline, &loaded.release, goes_back).await;
+        changes = changes::find(
+            context,
+            &spec,
+            &baseline,
+            &loaded.release,
+            goes_back,
+            Detail::States,
+        )
+        .await;
         undo = (baseline.completed.as_ref())
             .filter(|completed| payload_digest(&completed.image) != payload_digest(&image))
             .map(|completed| RollbackOutlook::new(&loaded.release, Some(&completed.release)));
@@ -126,4 +137,33 @@ pub async fn run(
         undo,
         rollback_settings: outcome.loaded.and_then(|it| it.rollback_settings),
     })
+}
+
+/// How many objects the rollout of `loaded` would write.
+pub(crate) async fn count(
+    context: &LoadContext,
+    spec: &ClusterReleaseSpec,
+    baseline: &Baseline,
+    loaded: &Loaded,
+) -> ChangeCounts {
+    let goes_back = is_rollback(&baseline.history, &loaded.image.to_string());
+    let mut counts = ChangeCounts::default();
+    for change in changes::find(
+        context,
+        spec,
+        baseline,
+        &loaded.release,
+        goes_back,
+        Detail::Action,
+    )
+    .await
+    {
+        match change.action {
+            Action::Create => counts.create += 1,
+            Action::Update | Action::Recreate => counts.update += 1,
+            Action::Prune => counts.prune += 1,
+            _ => {}
+        }
+    }
+    counts
 }

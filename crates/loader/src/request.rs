@@ -1,6 +1,6 @@
 //! What the loader is asked for.
 
-use relsync_api::{ClusterReleaseSpec, DesiredUpdate, Duration, Registry, Verification};
+use relsync_api::{Candidate, ClusterReleaseSpec, DesiredUpdate, Duration, Registry, Verification};
 use relsync_model::{RenderSettings, SpecManagers};
 use relsync_payload::{ContentHash, OpenShiftSettings};
 use semver::Version;
@@ -146,6 +146,15 @@ impl Request {
 
     pub(crate) fn version(&self) -> Option<&str> {
         self.desired_update.as_ref()?.version.as_deref()
+    }
+
+    /// What status says of the requested release before anything is fetched.
+    pub(crate) fn candidate(&self) -> Candidate {
+        Candidate {
+            version: self.version().map(Into::into),
+            image: self.image().map(Into::into),
+            ..Candidate::default()
+        }
     }
 
     /// How many earlier completed releases the store keeps.

@@ -59,6 +59,8 @@ pub enum Reason {
     PolicyUnreadable,
     /// The spec names no channel.
     NoChannel,
+    /// The channel recommends no update for the preflight to check.
+    NothingOffered,
     /// The channel is being read.
     Retrieving,
     /// The channel was read.

@@ -4,18 +4,19 @@ mod acceptance;
 mod conditions;
 mod draft;
 mod health;
+mod preflight;
 mod rollout;
 #[cfg(test)]
 mod tests;
 mod updates;
 
 use relsync_api::{
-    Capabilities, ClusterReleaseSpec, ClusterReleaseStatus, Condition, DesiredRelease, Progress,
-    Time,
+    Capabilities, ClusterReleaseSpec, ClusterReleaseStatus, Condition, DesiredRelease, Preflight,
+    Progress, Time,
 };
 use relsync_applier::ApplyState;
 use relsync_cluster::clock;
-use relsync_engine::{Blocked, ChannelState, Phase, ReleaseInput, ReleaseState};
+use relsync_engine::{Blocked, ChannelState, Phase, PreflightState, ReleaseInput, ReleaseState};
 use relsync_loader::{LoadState, Pending};
 use relsync_model::{UnreadableField, join_limited, truncate};
 use relsync_store::STORE_LABEL;
@@ -37,6 +38,7 @@ pub(crate) struct StatusInput<'a> {
     pub apply: &'a ApplyState,
     /// What is known of the spec's channel.
     pub channel: Option<&'a ChannelState>,
+    pub preflight: &'a PreflightState,
 }
 
 impl StatusInput<'_> {
@@ -73,7 +75,14 @@ pub(crate) fn of_state(
         _ if !state.input.asks_same_as(asked) => return None,
         Phase::Pending => return None,
         Phase::Blocked(blocked) => {
-            return Some(while_blocked(blocked, generation, previous, clock::now()));
+            let preflight = asked.spec.preflight.as_ref();
+            return Some(while_blocked(
+                blocked,
+                preflight,
+                generation,
+                previous,
+                clock::now(),
+            ));
         }
         Phase::Running(workers) => workers,
     };
@@ -89,6 +98,7 @@ pub(crate) fn of_state(
         load: &workers.load,
         apply: &workers.apply,
         channel: workers.channel.as_deref(),
+        preflight: &workers.preflight,
     };
     Some(derive(&input, previous, clock::now()))
 }
@@ -131,10 +141,12 @@ pub(crate) fn derive(
     let (available_updates, conditional_updates) = (input.channel)
         .map(|state| state.updates(version))
         .unwrap_or_default();
-    let drafts = conditions::all(input, progress.as_ref());
+    let preflight = preflight::answer(input);
+    let mut drafts = conditions::all(input, progress.as_ref());
+    drafts.extend(preflight::passed(input, preflight.as_ref()));
     ClusterReleaseStatus {
         observed_generation: Some(input.generation),
-        preflight: None,
+        preflight,
         desired: desired.or_else(|| input.observed_status.desired.clone()),
         candidate: match &load.pending {
             Some(Pending::Loading { candidate, .. } | Pending::Waiting { candidate, .. }) => {
@@ -181,6 +193,7 @@ pub(crate) fn derive(
 /// `previous`, with conditions that say why no worker runs.
 pub(crate) fn while_blocked(
     blocked: &Blocked,
+    preflight: Option<&Preflight>,
     generation: i64,
     previous: &ClusterReleaseStatus,
     now: Time,
@@ -189,7 +202,11 @@ pub(crate) fn while_blocked(
         observed_generation: Some(generation),
         ..previous.clone()
     };
-    for draft in conditions::while_blocked(blocked) {
+    let of_preflight = preflight::while_blocked(&mut status, preflight, blocked);
+    for draft in conditions::while_blocked(blocked)
+        .into_iter()
+        .chain(of_preflight)
+    {
         let condition = stamp(draft, generation, previous, now);
         match status
             .conditions

@@ -156,6 +156,25 @@ fn oc_needs_force_for_an_unsigned_image_and_cannot_skip_or_undo_a_minor() {
     assert!(site.upgrade(&["--clear"]).ok().contains("Cancelled"));
     site.wait_message("ReleaseAccepted", "is accepted");
 
+    let preflight = |force| {
+        let update = json!({"image": unsigned, "mode": "Preflight", "force": force});
+        site.version
+            .patch(json!({"spec": {"desiredUpdate": update}}));
+    };
+    preflight(false);
+    assert_eq!(
+        site.wait_message("PreflightPassed", "would be rejected")["status"],
+        "False"
+    );
+    preflight(true);
+    site.wait_message("PreflightPassed", "4.20.1 would be accepted");
+    assert_eq!(
+        site.wait_message("ReleaseAccepted", "is accepted")["status"],
+        "True"
+    );
+    assert_eq!(site.version.field("/status/desired/version"), "4.20.0");
+    site.version.patch(json!({"spec": {"desiredUpdate": null}}));
+
     to(&unsigned).arg("--force").ok();
     let entry = site.wait_completed("4.20.1");
     assert_eq!(entry["verified"], false);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use relsync_api::{AutoUpdate, ClusterReleaseSpec, HistoryEntry};
+use relsync_api::{AutoUpdate, AvailableUpdate, ClusterReleaseSpec, HistoryEntry};
 use relsync_applier::ApplyState;
 use relsync_loader::{AutoUpdateTarget, ChannelInput, LoadState, Pending};
 use relsync_model::{CheckName, UpgradeBlocker};
@@ -26,7 +26,8 @@ pub(crate) fn channel_input(
     let recalls = state.map(|it| it.recalls.clone()).unwrap_or_default();
     let state = state.filter(|it| it.query.from == query.from);
     let candidates = state.map_or(&[][..], |state| &state.candidates);
-    let wanted = query.wanted.as_ref().filter(|wanted| Some(*wanted) != from);
+    let wanted = ChannelQuery::wanted_by(spec);
+    let wanted = wanted.as_ref().filter(|wanted| Some(*wanted) != from);
     let automatic = reach.and_then(|reach| automatic(reach, history, from?, state?, unreachable));
 
     let desired = spec.desired_update.as_ref();
@@ -69,6 +70,23 @@ pub(crate) fn channel_input(
             is_stale: state.is_some_and(|state| matches!(state.outcome, Some(Err(_)))),
         }),
     }
+}
+
+/// The update that `autoUpdate` would take next, or else the newest that is recommended.
+pub(crate) fn next_offered<'a>(
+    reach: Option<AutoUpdate>,
+    history: &[HistoryEntry],
+    query: &ChannelQuery,
+    state: &'a ChannelState,
+    unreachable: &UnreachableVersions,
+) -> Option<&'a AvailableUpdate> {
+    if (&state.query.source, &state.query.from) != (&query.source, &query.from) {
+        return None;
+    }
+    let automatic =
+        reach.and_then(|reach| automatic(reach, history, query.from.as_ref()?, state, unreachable));
+    let update = automatic.or_else(|| state.offered().find(|it| it.is_recommended()));
+    update.map(|it| &it.release)
 }
 
 fn has_version(entry: &HistoryEntry, version: &Version) -> bool {

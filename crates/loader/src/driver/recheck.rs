@@ -54,7 +54,7 @@ impl Rejected {
 }
 
 /// Waits until one of `triggers` has changed, and returns its check.
-pub(super) async fn triggered(triggers: &[(CheckName, RecheckTrigger)]) -> CheckName {
+pub(crate) async fn triggered(triggers: &[(CheckName, RecheckTrigger)]) -> CheckName {
     if triggers.is_empty() {
         return std::future::pending().await;
     }

@@ -80,7 +80,7 @@ pub(crate) fn next(
         Requirement::Channel => state.await_channel(
             request.candidate_id(),
             LoadStep::RetrievePayload,
-            requested(request),
+            request.candidate(),
             now,
         ),
         Requirement::Unresolved(cause) => unresolved(state, request, cause, now),
@@ -182,14 +182,6 @@ fn load(
     }
 }
 
-fn requested(request: &Request) -> Candidate {
-    Candidate {
-        version: request.version().map(Into::into),
-        image: request.image().map(Into::into),
-        ..Candidate::default()
-    }
-}
-
 fn satisfied(state: &LoaderState, request: &Request) -> Commit {
     let mut next = state.cleared(request, None);
     (next.phase, next.failures, next.unaccepted_since) = (Phase::Satisfied, 0, None);
@@ -215,7 +207,7 @@ fn unresolved(state: &LoaderState, request: &Request, cause: String, now: Timest
         state,
         request.candidate_id(),
         (step, &error),
-        requested(request),
+        request.candidate(),
         now,
     );
     let failed = LoadEvent::Step {
@@ -244,7 +236,7 @@ fn rolled_back(
     let candidate = Candidate {
         version: Some(version),
         checks: vec![CheckName::RolledBack.with(CheckResult::Failed, message)],
-        ..requested(request)
+        ..request.candidate()
     };
     let mut next = state.cleared(request, None);
     let failure = (LoadStep::PreconditionChecks, &error);

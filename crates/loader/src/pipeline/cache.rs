@@ -40,7 +40,7 @@ pub(super) struct Downloaded {
     /// Its payload, or why it holds none.
     pub payload: Result<Arc<HeldPayload>, LoadError>,
     /// Keeps the download available to other releases.
-    pub _shared: Arc<Download>,
+    pub shared: Arc<Download>,
 }
 
 impl Cache {
@@ -78,6 +78,11 @@ impl Cache {
         )
     }
 
+    /// The download that it holds, which stays available for as long as the result is held.
+    pub fn shared_download(&self) -> Option<Arc<Download>> {
+        self.download.as_ref().map(|(_, it)| it.shared.clone())
+    }
+
     /// Whether it holds the rendered objects.
     pub fn has_objects(&self) -> bool {
         self.rendered.is_some()
@@ -101,7 +106,7 @@ mod tests {
                 PackedPayload::from(Vec::new()),
                 reservation,
             )),
-            _shared: Arc::default(),
+            shared: Arc::default(),
         };
         let loaded = Loaded {
             image: image("1.0.0"),

@@ -1,6 +1,6 @@
 //! The steps that need the registry: resolve, verify, and only then download.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use relsync_api::{CheckResult, LoadStep};
 use relsync_model::{CheckName, Signer};
@@ -9,8 +9,12 @@ use tokio::time::timeout;
 
 use super::{Attempt, AttemptInput, cache::Downloaded};
 use crate::{
-    LoadError, LoadErrorKind::Timeout, ResolvedImage, VerifiedPayload,
-    payload_source::registry_options, trust,
+    LoadError,
+    LoadErrorKind::Timeout,
+    ResolvedImage, VerifiedPayload,
+    downloads::{Download, PolicyId},
+    payload_source::registry_options,
+    trust,
 };
 
 /// How long a signature is looked for when the request can do without one.
@@ -29,36 +33,24 @@ impl Attempt<'_> {
         let (downloads, version) = (&context.options.downloads, target.version.as_deref());
         let policy = (request.verification.clone(), self.trusted_roots().to_vec());
 
-        let (image, shared) = (
-            target.image.clone(),
-            downloads.join(&target.image, version, &request.registry),
-        );
-        if let Some((payload, signers)) = shared.verified_by(&policy)
-            && self.is_reusable(&image, &signers)
-        {
-            self.end(Ok(format!(
-                "found {image}, which another load has downloaded"
-            )));
-            self.begin(LoadStep::VerifyPayload);
-            self.end_verified(&image, &signers);
-            return Ok(Downloaded {
-                image,
-                signers,
-                payload,
-                _shared: shared,
-            });
+        let shared = downloads.join(&target.image, version, &request.registry);
+        if let Some(downloaded) = self.reuse(&target.image, &shared, &policy) {
+            return Ok(downloaded);
         }
 
         let resolved = self.resolve().await?;
-        let image = image.with_digest(resolved.digest());
+        let image = target.image.clone().with_digest(resolved.digest());
         self.result.candidate.image = Some(image.to_string());
+        let shared = downloads.join(&image, version, &request.registry);
+        if let Some(downloaded) = self.reuse(&image, &shared, &policy) {
+            return Ok(downloaded);
+        }
         self.end(Ok(format!("found {image}")));
 
         self.begin(LoadStep::VerifyPayload);
         let (verified, signers) = self.verify(&*resolved, &image).await?;
 
         self.begin(LoadStep::RetrievePayload);
-        let shared = downloads.join(&image, version, &request.registry);
         let payload = shared
             .fetch(&*verified, version, &context.options.capacity)
             .await?;
@@ -67,7 +59,29 @@ impl Attempt<'_> {
             image,
             signers,
             payload,
-            _shared: shared,
+            shared,
+        })
+    }
+
+    /// The download of `image`, if another load has verified it under `policy`.
+    fn reuse(
+        &mut self,
+        image: &Reference,
+        shared: &Arc<Download>,
+        policy: &PolicyId,
+    ) -> Option<Downloaded> {
+        let (payload, signers) =
+            (shared.verified_by(policy)).filter(|(_, signers)| self.is_trusted(image, signers))?;
+        self.end(Ok(format!(
+            "found {image}, which another load has downloaded"
+        )));
+        self.begin(LoadStep::VerifyPayload);
+        self.end_verified(image, &signers);
+        Some(Downloaded {
+            image: image.clone(),
+            signers,
+            payload,
+            shared: shared.clone(),
         })
     }
 

@@ -65,13 +65,15 @@ impl<'a> Attempt<'a> {
 
     /// Whether `image` is the target, and the signatures by `signers` still suffice for it.
     pub(super) fn is_reusable(&self, image: &Reference, signers: &[Signer]) -> bool {
-        let AttemptInput { target, trust, .. } = self.input;
+        image.digest() == self.input.target.image.digest() && self.is_trusted(image, signers)
+    }
+
+    /// Whether `image` names a digest, and the signatures by `signers` suffice for it.
+    pub(super) fn is_trusted(&self, image: &Reference, signers: &[Signer]) -> bool {
+        let trust = self.input.trust.as_ref();
         image.digest().is_some()
-            && image.digest() == target.image.digest()
             && (self.trusted_as_given(image).is_some()
-                || trust
-                    .as_ref()
-                    .is_ok_and(|trust| trust.is_satisfied_by(signers)))
+                || trust.is_ok_and(|trust| trust.is_satisfied_by(signers)))
     }
 
     pub(super) fn trusted_roots(&self) -> &[Digest] {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use relsync_api::ClusterReleaseSpec;
 use relsync_cluster::{ApiError, Live, ObjectRef, WriteError, Written};
 use relsync_model::{
@@ -54,6 +55,15 @@ impl Change {
     }
 }
 
+/// How much to say of each change.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    /// Its action. The states are dropped at once, since all of them together can be large.
+    Action,
+    /// Also its states.
+    States,
+}
+
 /// The changes in apply order, with the dropped objects last.
 pub(super) async fn find(
     context: &LoadContext,
@@ -61,6 +71,7 @@ pub(super) async fn find(
     baseline: &Baseline,
     candidate: &Release,
     is_rollback: bool,
+    detail: Detail,
 ) -> Vec<Change> {
     let policy = ApplyPolicy::new(spec, false);
     let simulator = Simulator {
@@ -79,7 +90,12 @@ pub(super) async fn find(
         .filter(|it| !policy.is_unmanaged(&it.id))
         .collect();
     let desired = each(&managed, CONCURRENCY, |object| {
-        of_desired(simulator, object)
+        of_desired(simulator, object).map(move |(mut change, uid)| {
+            if let Some(change) = change.as_mut().filter(|_| detail == Detail::Action) {
+                change.states = None;
+            }
+            (change, uid)
+        })
     })
     .await;
     let (changes, uids): (Vec<Option<Change>>, Vec<_>) = desired.into_iter().unzip();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use relsync_api::{ClusterReleaseStatus, ConditionStatus, Time};
+use relsync_api::{ClusterReleaseStatus, ConditionStatus, PreflightResult, PreflightStatus, Time};
 use relsync_applier::ComponentReport;
 
 use super::Series;
@@ -162,6 +162,25 @@ pub(super) const GAUGES: &[(&str, &str, Extract)] = &[
                     )
                 })
                 .collect()
+        },
+    ),
+    (
+        "relsync_release_preflight",
+        "Whether the release in spec.preflight would be accepted: 1 if so, 0 if not, -1 if it could not be checked",
+        |release| {
+            let series = |it: &PreflightStatus| {
+                let labels = vec![
+                    ("version", it.version.clone().unwrap_or_default()),
+                    ("reason", it.reason.clone()),
+                ];
+                let value = match it.result {
+                    PreflightResult::Passed => 1,
+                    PreflightResult::Failed => 0,
+                    PreflightResult::CouldNotCheck => -1,
+                };
+                (labels, value)
+            };
+            release.status.preflight.iter().map(series).collect()
         },
     ),
     (

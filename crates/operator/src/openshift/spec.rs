@@ -8,6 +8,8 @@ use super::{Settings, capabilities, items, text};
 
 /// CVO never gives up on a rollout, and a whole cluster's may well take hours.
 const PROGRESS_DEADLINE: &str = "6h";
+/// The `desiredUpdate.mode` that checks a release and does not update to it.
+const PREFLIGHT: &str = "Preflight";
 
 pub(super) fn read(
     spec: &Value,
@@ -22,8 +24,18 @@ pub(super) fn read(
         wanted.extend(observed_status.enabled.iter().cloned());
     }
     let named = |name: &Option<String>| name.as_ref().map(|name| json!({"name": name}));
+    let update = desired_update(&spec["desiredUpdate"], status);
+    // A mode that this relsync does not know must not start an update either.
+    let mode = text(&spec["desiredUpdate"]["mode"]);
+    let unknown_mode = mode
+        .filter(|it| *it != PREFLIGHT)
+        .map(|mode| UnreadableField {
+            name: "desiredUpdate".into(),
+            cause: format!("spec.desiredUpdate.mode: {mode:?} is not {PREFLIGHT}"),
+        });
     let (spec, mut unreadable) = decode_spec(json!({
-        "desiredUpdate": desired_update(&spec["desiredUpdate"], status),
+        "desiredUpdate": update.as_ref().filter(|_| mode.is_none()),
+        "preflight": update.as_ref().filter(|_| mode == Some(PREFLIGHT)),
         "channel": text(&spec["channel"]),
         "upstream": text(&spec["upstream"]),
         "verification": {"signatureStores": items(&spec["signatureStores"])},
@@ -36,6 +48,7 @@ pub(super) fn read(
         "overrides": items(&spec["overrides"]),
         "rollout": {"installOrder": "Parallel", "progressDeadline": PROGRESS_DEADLINE},
     }));
+    unreadable.extend(unknown_mode);
     let name = "capabilities".to_owned();
     unreadable.extend(requested.err().map(|cause| UnreadableField { name, cause }));
     (spec, unreadable)
@@ -69,6 +82,32 @@ mod tests {
         unreadable
             .first()
             .map_or(Ok(spec), |field| Err(field.to_string()))
+    }
+
+    #[test]
+    fn no_mode_but_the_default_asks_for_an_update() {
+        let with = |mode| {
+            translate(
+                json!({"desiredUpdate": {"image": "r/a:2", "mode": mode}}),
+                Value::Null,
+            )
+        };
+        let images = |spec: ClusterReleaseSpec| {
+            (
+                spec.desired_update.and_then(|it| it.image),
+                spec.preflight.and_then(|it| it.image),
+            )
+        };
+        assert_eq!(with("").map(images), Ok((Some("r/a:2".into()), None)));
+        assert_eq!(
+            with("Preflight").map(images),
+            Ok((None, Some("r/a:2".into())))
+        );
+        assert!(
+            with("Rehearse")
+                .unwrap_err()
+                .contains("spec.desiredUpdate.mode")
+        );
     }
 
     #[test]

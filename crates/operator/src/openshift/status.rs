@@ -14,13 +14,14 @@ use serde_json::{Value, json};
 
 use super::{capabilities, items, text};
 
-const SHOWN: [&str; 6] = [
+const SHOWN: [&str; 7] = [
     RETRIEVED_UPDATES,
     RELEASE_ACCEPTED,
     AVAILABLE,
     FAILING,
     PROGRESSING,
     UPGRADEABLE,
+    PREFLIGHT_PASSED,
 ];
 /// Starts a `versionHash`, which is the one free field, and so holds the revisions of the desired
 /// release and of the newest rollout.

@@ -147,6 +147,7 @@ impl Moment {
             load: &self.load,
             apply: &self.apply,
             channel: None,
+            preflight: &PreflightState::Idle,
         };
         derive(&input, observed_status, now)
     }

@@ -4,7 +4,7 @@ use relsync_api::{CheckResult, conditions::*};
 use relsync_model::shorten_digests;
 
 use super::{
-    headline::headline,
+    headline::{headline, preflight},
     page::{Page, Tone, short_image},
     tables, tree,
 };
@@ -84,6 +84,9 @@ fn detail(page: &mut Page, release_view: ReleaseView) {
     }
     warnings(page, release_view);
     updates(page, release_view);
+    if let Some((tone, text)) = preflight(release_view) {
+        field(page, "Preflight", tone, &text);
+    }
     page.gap();
     // Progress never falls, so its ticks would contradict the title.
     if !matches!(release_view.phase(), Phase::Unhealthy | Phase::NoOperator) {

@@ -3,7 +3,7 @@
 use relsync_api::{HistoryEntry, conditions::FAILING, payload_digest};
 
 use super::{
-    headline::headline,
+    headline::{headline, preflight_in_brief},
     page::{Page, Tone, length, short_image},
 };
 use crate::release_view::ReleaseView;
@@ -27,6 +27,9 @@ pub(super) fn overview(page: &mut Page, releases: &[ReleaseView]) {
             0 => {}
             1 => words += ", 1 override",
             count => words += &format!(", {count} overrides"),
+        }
+        if let Some((_, preflight)) = preflight_in_brief(release_view) {
+            words += &format!("; {preflight}");
         }
         vec![
             (Tone::Strong, release_view.name.to_owned()),
