@@ -98,6 +98,8 @@ spec:
       resources:
       - clusterreleases
       - clusterreleases/status
+      - releaserollouts
+      - releaserollouts/status
       verbs:
       - "*"
       clusterScope: true

@@ -22,6 +22,8 @@ spec:
       expr: max by (cluster, namespace, name) (relsync_release_suspended)
     - record: name:relsync_release_rolled_back:max
       expr: max by (cluster, namespace, name) (relsync_release_rolled_back)
+    - record: name:relsync_rollout_stalled:max
+      expr: max by (cluster, namespace, name) (relsync_rollout_condition{condition="Stalled"})
     # Zero for an accepted release, to tell it from one that is not being scraped.
     - record: name:relsync_release_unaccepted_seconds:max
       expr: |
@@ -201,3 +203,14 @@ spec:
         description: Nobody renews the Lease {{ $labels.lease }}, so its releases are not rolled out or repaired. Run `relsync status`.
         runbook: docs/alerts.md#relsyncsharddown
         runbook_url: docs/alerts.md#relsyncsharddown
+
+    - alert: ReleaseRolloutStalled
+      expr: last_over_time(name:relsync_rollout_stalled:max[10m]) == 1
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: Too many members of a rollout fail.
+        description: The rollout {{ $labels.name }} has stopped or was rolled back. Run `relsync rollout status {{ $labels.name }}`.
+        runbook: docs/alerts.md#releaserolloutstalled
+        runbook_url: docs/alerts.md#releaserolloutstalled

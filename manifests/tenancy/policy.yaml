@@ -57,3 +57,29 @@ metadata:
 spec:
   policyName: relsync-tenancy
   validationActions: [Deny]
+---
+# The operator edits a rollout's members with its own rights, whoever they belong to.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: relsync-tenancy-rollouts
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [relsync.dev]
+      apiVersions: ["*"]
+      operations: [CREATE, UPDATE]
+      resources: [releaserollouts, releaserollouts/status]
+  validations:
+  - expression: "authorizer.group('relsync.dev').resource('clusterreleases').check('administer').allowed()"
+    message: a ReleaseRollout can change any team's release, so only an admin may write one
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: relsync-tenancy-rollouts
+spec:
+  policyName: relsync-tenancy-rollouts
+  validationActions: [Deny]

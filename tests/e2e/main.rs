@@ -9,6 +9,7 @@ mod channels;
 mod checks;
 mod cli;
 mod day_two;
+mod fleet;
 mod isolation;
 mod lab;
 mod openshift;

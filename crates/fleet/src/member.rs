@@ -91,6 +91,18 @@ impl Member {
         }
     }
 
+    /// The same member while no operator serves it, so that its status says nothing about the present.
+    pub fn without_operator(&self) -> Self {
+        let report = Report {
+            is_unreachable: true,
+            ..Report::default()
+        };
+        Self {
+            report: Some(report),
+            ..self.clone()
+        }
+    }
+
     /// The `spec.preflight` that it has while no rollout uses that field.
     pub(crate) fn own_preflight(&self) -> Option<Preflight> {
         match &self.claim {
@@ -127,7 +139,8 @@ fn has_reason(condition: &Condition, reason: Reason) -> bool {
 fn answer(status: &ClusterReleaseStatus) -> Option<Answer> {
     let preflight = status.preflight.as_ref()?;
     let has_passed = preflight.result == PreflightResult::Passed;
-    let loaded = preflight.image.clone().zip(preflight.version.clone());
+    let by_digest = preflight.image.clone().filter(|it| it.contains('@'));
+    let loaded = by_digest.zip(preflight.version.clone());
     Some(Answer {
         loaded: loaded.filter(|_| has_passed || !preflight.checks.is_empty()),
         failure: (!has_passed).then(|| Cause::new(&preflight.reason, &preflight.message)),
@@ -160,8 +173,8 @@ fn acceptance(status: &ClusterReleaseStatus) -> Acceptance {
 fn health(status: &ClusterReleaseStatus) -> Health {
     let completed = (status.condition(PROGRESSING)).filter(|it| has_reason(it, Reason::Completed));
     // A member that does not wait for health has nothing more to report than that it completed.
-    let healthy = (status.condition("Healthy"))
-        .filter(|it| it.status == ConditionStatus::True || it.reason == "NotChecked");
+    let healthy = (status.condition(HEALTHY))
+        .filter(|it| it.status == ConditionStatus::True || has_reason(it, Reason::NotChecked));
     completed
         .zip(healthy)
         .map_or(Health::NotHealthy, |(completed, healthy)| {

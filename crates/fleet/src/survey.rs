@@ -36,7 +36,7 @@ pub enum MemberState {
     Rejected(Cause),
     /// It accepted the update, and then failed.
     Failing(Cause),
-    /// Its cluster cannot be reached.
+    /// Its cluster cannot be reached, or no operator serves it.
     Unreachable,
     /// It is suspended.
     Suspended,
@@ -55,6 +55,16 @@ impl MemberState {
             Self::Rejected(cause) | Self::Failing(cause) => Some(cause),
             _ => None,
         }
+    }
+
+    /// Its name in words, as in [`named_counts`].
+    pub fn name(&self) -> &'static str {
+        let mut counts = MemberCounts::default();
+        self.count_in(&mut counts);
+        let mut named = named_counts(&counts).into_iter();
+        named
+            .find(|(_, count)| *count > 0)
+            .map_or("", |(name, _)| name)
     }
 
     /// Adds a member in this state to `counts`.

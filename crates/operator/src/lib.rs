@@ -2,7 +2,8 @@
 //!
 //! `lease` decides whether this process leads, `controller` follows the ClusterReleases, and
 //! `release` runs one and writes its status, which `status` derives. `frontend` is the resource
-//! that users see: ClusterRelease, or the ClusterVersion of [`openshift`].
+//! that users see: ClusterRelease, or the ClusterVersion of [`openshift`]. `rollouts` runs the
+//! ReleaseRollouts.
 
 mod api_time;
 mod controller;
@@ -12,6 +13,7 @@ mod lease;
 mod metrics;
 pub mod openshift;
 mod release;
+mod rollouts;
 mod server;
 mod shards;
 mod snapshot;
@@ -23,8 +25,8 @@ pub use lease::{LeaseTimings, LeaseTimingsError};
 use std::{net::SocketAddr, sync::Arc};
 
 use relsync_api::OperatorRef;
-use relsync_cluster::{ApiError, Cluster, RequestCounts};
-use relsync_engine::Engine;
+use relsync_cluster::{ApiError, ApiResource, Cluster, RequestCounts};
+use relsync_engine::{Engine, restarting};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
@@ -128,9 +130,15 @@ async fn operate(
             metrics: metrics.clone(),
             management_cluster,
         };
+        let leader = Arc::new(leader);
+        let rollouts = restarting(
+            || Box::pin(rollouts::manage(&leader, is_shard.then_some(&shards))),
+            || metrics.count_restart("rollouts"),
+        );
         metrics.set_leading(true);
         tokio::select! {
-            () = controller::manage(Arc::new(leader), stop.clone()) => {}
+            () = controller::manage(leader.clone(), stop.clone()) => {}
+            () = rollouts, if frontend.resource() == ApiResource::cluster_releases() => {}
             () = shards.follow(&cluster, frontend.resource()), if is_shard => {}
             () = election.lost() => tracing::warn!("lost the lease; standing by"),
         }

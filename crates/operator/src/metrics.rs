@@ -2,6 +2,7 @@
 
 mod readiness;
 mod release;
+mod rollout;
 
 pub(crate) use release::seconds;
 
@@ -45,6 +46,7 @@ pub(crate) struct Metrics {
 struct Current {
     extra_gauges: ExtraGauges,
     releases: Mutex<BTreeMap<Arc<str>, ReleaseMetrics>>,
+    rollouts: Mutex<rollout::Rollouts>,
     requests: RequestCounts,
     leading: AtomicBool,
 }
@@ -54,6 +56,7 @@ impl Metrics {
         let current = Arc::new(Current {
             extra_gauges,
             releases: Mutex::default(),
+            rollouts: Mutex::default(),
             requests,
             leading: AtomicBool::new(false),
         });
@@ -95,6 +98,11 @@ impl Metrics {
     pub fn set_leading(&self, leading: bool) {
         self.current.leading.store(leading, Relaxed);
         self.current.releases.lock().clear();
+        self.current.rollouts.lock().clear();
+    }
+
+    pub fn set_rollouts(&self, rollouts: rollout::Rollouts) {
+        *self.current.rollouts.lock() = rollouts;
     }
 
     pub fn add_release(&self, name: &Arc<str>) {
@@ -178,7 +186,8 @@ impl Collector for Current {
         )?;
 
         if self.leading.load(Relaxed) {
-            for (name, help, series) in (self.extra_gauges)() {
+            let of_rollouts = rollout::gauges(&self.rollouts.lock());
+            for (name, help, series) in (self.extra_gauges)().into_iter().chain(of_rollouts) {
                 family(name, help, MetricType::Gauge, series)?;
             }
         }

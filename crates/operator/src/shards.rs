@@ -44,6 +44,16 @@ impl Shards {
         );
     }
 
+    /// Whether a shard that renews its Lease is known to have claimed the release `name`.
+    pub fn serves(&self, name: &Arc<str>) -> bool {
+        let (claims, expiries) = (self.claims.lock(), self.expiries.lock());
+        let lease = claims
+            .as_ref()
+            .and_then(|it| it.get(&(Arc::default(), name.clone()))?.as_ref());
+        let expiry = lease.and_then(|lease| expiries.as_ref()?.get(lease));
+        expiry.is_some_and(|it| *it > Instant::now())
+    }
+
     pub fn gauges(&self) -> Vec<Gauge> {
         let (claims, expiries) = (self.claims.lock(), self.expiries.lock());
         let Some((claims, expiries)) = claims.as_ref().zip(expiries.as_ref()) else {

@@ -14,6 +14,8 @@ mod output;
 mod registry;
 mod release_view;
 mod releases;
+mod rollout_view;
+mod rollouts;
 mod signals;
 mod spec_args;
 mod stored;

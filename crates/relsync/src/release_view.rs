@@ -13,7 +13,7 @@ use crate::{
     releases,
 };
 
-const OPERATOR_PODS: &str = "kubectl get pods -A -l app.kubernetes.io/name=relsync";
+pub const OPERATOR_PODS: &str = "kubectl get pods -A -l app.kubernetes.io/name=relsync";
 
 /// A ClusterRelease, read for people.
 #[derive(Clone, Copy)]
@@ -306,7 +306,7 @@ impl<'a> ReleaseView<'a> {
 }
 
 /// `word` as a shell takes it literally. Gates are named by the payload, and advice gets pasted.
-fn quoted(word: &str) -> Cow<'_, str> {
+pub fn quoted(word: &str) -> Cow<'_, str> {
     let harmless = |c: char| c.is_ascii_alphanumeric() || "-_.:/@+".contains(c);
     if !word.is_empty() && word.chars().all(harmless) {
         word.into()

@@ -50,9 +50,10 @@ impl Releases {
         &self.0
     }
 
-    pub async fn list(&self) -> anyhow::Result<Vec<ClusterRelease>> {
-        let mut objects = Vec::new();
-        let listed = self.0.list(&all(), |live| objects.push(live)).await;
+    /// Those that a label selector selects; all for an empty one.
+    pub async fn list(&self, selector: &str) -> anyhow::Result<Vec<ClusterRelease>> {
+        let (query, mut objects) = (all().labelled(selector), Vec::new());
+        let listed = self.0.list(&query, |live| objects.push(live)).await;
         listed.map_err(explain)?;
         objects.iter().map(decode_and_warn).collect()
     }
@@ -190,8 +191,20 @@ impl Releases {
     /// Follows one release, or all. The first change of the receiver is the first list.
     pub fn follow(&self, name: Option<&str>) -> watch::Receiver<WatchState> {
         let query = name.map_or_else(all, |name| Query::one(&address(name)).whole());
+        WatchState::follow(&self.0, query)
+    }
+
+    /// Follows those that a label selector selects.
+    pub fn follow_matching(&self, selector: &str) -> watch::Receiver<WatchState> {
+        WatchState::follow(&self.0, all().labelled(selector))
+    }
+}
+
+impl WatchState {
+    /// Follows the objects of a cluster-scoped kind. The first change of the receiver is the first list.
+    pub fn follow(cluster: &Cluster, query: Query) -> watch::Receiver<Self> {
         let (sender, receiver) = watch::channel(WatchState::default());
-        let cluster = self.0.clone();
+        let cluster = cluster.clone();
         tokio::spawn(async move {
             let mut listed = BTreeMap::new();
             let follow = cluster.follow(&query, |event| match event {
@@ -216,9 +229,7 @@ impl Releases {
         });
         receiver
     }
-}
 
-impl WatchState {
     /// As if a watch had seen `release`.
     pub fn of(release: &ClusterRelease) -> Self {
         let live = Live::try_from(&json!(release)).ok();
@@ -233,6 +244,14 @@ impl WatchState {
 
     /// The releases, or why they cannot be read at the moment.
     pub fn releases(&self) -> anyhow::Result<Result<Vec<ClusterRelease>, String>> {
+        self.decoded(decode)
+    }
+
+    /// The same, for any kind.
+    pub fn decoded<T>(
+        &self,
+        decode: fn(&Live) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Result<Vec<T>, String>> {
         match &self.outage {
             None => (self.objects.values().map(decode))
                 .collect::<Result<_, _>>()

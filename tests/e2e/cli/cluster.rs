@@ -147,6 +147,6 @@ fn bash_completes_commands_and_flags() {
         let bash = Run::program("bash").args(["-c", &script]);
         bash.stdin(&relsync(&["completions", "bash"]).ok()).ok()
     };
-    assert_eq!(complete("relsync rol"), "rollback");
+    assert_eq!(complete("relsync rol"), "rollback rollout");
     assert_eq!(complete("relsync update --cl"), "--clear");
 }

@@ -125,6 +125,37 @@ fn a_team_can_change_only_its_own_releases_and_name_only_its_own_account_and_sec
         &team(&["delete", "clusterrelease", "bank"]).fails(),
         &["relsync:team:bank"],
     );
+    // A rollout is refused even to a team that was given the verb.
+    plane
+        .kubectl(&[
+            "create",
+            "clusterrole",
+            "rollouts",
+            "--verb=create",
+            "--resource=releaserollouts",
+        ])
+        .ok();
+    plane
+        .kubectl(&[
+            "create",
+            "clusterrolebinding",
+            "rollouts",
+            "--clusterrole=rollouts",
+            "--group=relsync:team:shop",
+        ])
+        .ok();
+    let spec =
+        json!({"selector": {"matchLabels": {"a": "b"}}, "desiredUpdate": {"version": "1.0.0"}});
+    let rollout = release("shop", &spec).replace("ClusterRelease", "ReleaseRollout");
+    eventually("the policy refuses the rollout", || {
+        let mut create = team(&["create", "--dry-run=server", "-f", "-"]).stdin(&rollout);
+        create.output().stderr.contains("only an admin")
+    });
+    plane.client().apply(rollout);
+    assert_has(
+        &member("support", &["get", "releaserollouts"]).ok(),
+        &["shop"],
+    );
     assert_has(
         &member("support", &["get", "clusterreleases"]).ok(),
         &["bank", "shop.web"],

@@ -100,5 +100,5 @@ fn many_releases_share_their_watch_and_discovery_and_each_costs_few_requests() {
     requests
         .iter()
         .for_each(|it| *kinds.entry((&it.verb, &it.resource)).or_default() += 1);
-    assert!(own <= 16 * RELEASES + 17, "{own}: {kinds:?}");
+    assert!(own <= 16 * RELEASES + 19, "{own}: {kinds:?}");
 }

@@ -111,7 +111,7 @@ pub struct MemberCounts {
     /// Those whose preflight or update fails.
     #[schemars(range(max = u32::MAX))]
     pub failed: u32,
-    /// Those whose cluster cannot be reached.
+    /// Those whose cluster cannot be reached, or that no operator serves.
     #[schemars(range(max = u32::MAX))]
     pub unreachable: u32,
     /// Those with `spec.suspend`.

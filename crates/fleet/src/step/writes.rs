@@ -176,6 +176,7 @@ fn rollbacks(rollout: &Rollout, members: &[Surveyed]) -> Vec<MemberWrite> {
         };
         let update = DesiredUpdate {
             image: claim.previous.clone(),
+            rollback: true,
             ..DesiredUpdate::default()
         };
         Some(MemberWrite::request(it.member, claim, update))

@@ -231,7 +231,7 @@ pub(super) const COUNTERS: &[(&str, &str, Extract)] = &[
     ),
 ];
 
-fn level(status: ConditionStatus) -> i64 {
+pub(super) fn level(status: ConditionStatus) -> i64 {
     match status {
         ConditionStatus::True => 1,
         ConditionStatus::False => 0,

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use relsync_cluster::{ApiResource, Cluster, Detail, Live, Query};
+use relsync_fleet::Rollout;
 use relsync_store::STORE_LABEL;
 use serde_json::{Value, json};
 
@@ -16,10 +17,11 @@ use crate::{
     connect::{ClusterArgs, explain},
     output,
     releases::Releases,
+    rollouts::{self, Rollouts},
     stored::OPERATOR_NAMESPACE,
 };
 
-/// Save every ClusterRelease, the release store, and the Secrets that the specs name
+/// Save every ClusterRelease, the release store, the Secrets that the specs name, and unfinished rollouts
 ///
 /// The file holds Secrets, so only its owner can read it. It holds no workload's data.
 #[derive(clap::Args)]
@@ -36,7 +38,7 @@ pub struct BackupArgs {
 /// Bring back the releases of a backup, with their history
 ///
 /// Install the operator first. It rolls each release out from the backup, with no registry. A release
-/// that exists is left as it is, so an interrupted restore can be run again.
+/// that exists is left as it is, so an interrupted restore can be run again. ReleaseRollouts come back paused.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync install --image registry.example/relsync:0.1.0 --wait
@@ -82,13 +84,19 @@ pub async fn backup(args: BackupArgs) -> anyhow::Result<ExitCode> {
     let secret_items = secrets
         .values()
         .map(|it| portable(&ApiResource::secrets(), it));
-    let items: Vec<_> = secret_items
+    let mut items: Vec<_> = secret_items
         .chain(
             releases
                 .iter()
                 .map(|it| portable(&ApiResource::cluster_releases(), it)),
         )
         .collect();
+    for live in Rollouts(cluster.clone()).objects().await? {
+        // A restored rollout starts again, so one that had ended could take its members back.
+        if Rollout::of(&rollouts::decode(&live)?).is_active() {
+            items.push(portable(&ApiResource::release_rollouts(), &live));
+        }
+    }
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
     output::private_file(&args.out, |file| Ok(writeln!(file, "{list:#}")?))?;
     output::announce(&format!(
@@ -104,12 +112,15 @@ pub async fn backup(args: BackupArgs) -> anyhow::Result<ExitCode> {
 }
 
 pub async fn restore(args: RestoreArgs) -> anyhow::Result<ExitCode> {
-    let [secrets, releases] = read(&args.file)
+    let [secrets, releases, saved_rollouts] = read(&args.file)
         .with_context(|| format!("cannot read the backup {}", args.file.display()))?;
     let (cluster, namespace) = (args.place.cluster.connect().await?, &args.place.namespace);
     let api = Releases::from(cluster.clone());
     if !releases.is_empty() {
         api.ensure_served().await?;
+    }
+    if !saved_rollouts.is_empty() {
+        Rollouts(cluster.clone()).list().await?;
     }
     let existing: BTreeSet<_> = api
         .objects()
@@ -164,7 +175,27 @@ pub async fn restore(args: RestoreArgs) -> anyhow::Result<ExitCode> {
             .with_context(|| format!("cannot create ClusterRelease {name}"))?;
         output::announce(&format!("Restored {name}"));
     }
+    for rollout in &saved_rollouts {
+        restore_rollout(&cluster, rollout).await?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Paused, since it starts again, and the backup may be from before somebody stopped it.
+async fn restore_rollout(cluster: &Cluster, saved: &Live) -> anyhow::Result<()> {
+    let (name, mut rollout) = (&saved.meta.name, rollouts::decode(saved)?);
+    rollout.spec.suspend = true;
+    output::announce(&match cluster
+        .create(&rollouts::address(name), &json!(rollout))
+        .await
+    {
+        Ok(_) => format!(
+            "Restored the rollout {name}, paused; go on with: relsync rollout resume {name}"
+        ),
+        Err(error) if error.code() == Some(409) => format!("Kept the rollout {name}, which exists"),
+        Err(error) => return Err(error).context(format!("cannot create ReleaseRollout {name}")),
+    });
+    Ok(())
 }
 
 fn store_of(secret: &Live) -> Option<&str> {
@@ -220,23 +251,23 @@ fn portable(resource: &ApiResource, live: &Live) -> Value {
     object
 }
 
-/// The Secrets and the ClusterReleases in a backup. Errors never quote it.
-fn read(path: &std::path::Path) -> anyhow::Result<[Vec<Live>; 2]> {
+/// The Secrets, the ClusterReleases and the ReleaseRollouts in a backup. Errors never quote it.
+fn read(path: &std::path::Path) -> anyhow::Result<[Vec<Live>; 3]> {
     let list: Value = serde_json::from_slice(&std::fs::read(path)?).map_err(|error| {
         anyhow::anyhow!("it is not JSON, or is cut off, at line {}", error.line())
     })?;
-    let mut found = [Vec::new(), Vec::new()];
+    let mut found = [Vec::new(), Vec::new(), Vec::new()];
     for (number, item) in (1..).zip(
         list["items"]
             .as_array()
             .context("it is not a List that `relsync backup` wrote")?,
     ) {
-        let kind = ["Secret", "ClusterRelease"]
+        let kind = ["Secret", "ClusterRelease", "ReleaseRollout"]
             .iter()
             .position(|kind| item["kind"] == *kind);
-        let (kind, live) = kind
-            .zip(Live::try_from(item).ok())
-            .with_context(|| format!("item {number} is neither a Secret nor a ClusterRelease"))?;
+        let (kind, live) = kind.zip(Live::try_from(item).ok()).with_context(|| {
+            format!("item {number} is not a Secret, a ClusterRelease or a ReleaseRollout")
+        })?;
         found[kind].push(live);
     }
     Ok(found)

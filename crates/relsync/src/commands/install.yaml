@@ -96,6 +96,8 @@ spec:
       resources:
       - clusterreleases
       - clusterreleases/status
+      - releaserollouts
+      - releaserollouts/status
       verbs:
       - "*"
       clusterScope: true

@@ -22,6 +22,7 @@ mod plan;
 mod render;
 mod retry;
 mod rollback;
+mod rollout;
 mod status;
 mod support_bundle;
 mod suspend;
@@ -39,6 +40,7 @@ pub enum Command {
     Update(update::Args),
     History(history::Args),
     Rollback(rollback::Args),
+    Rollout(rollout::Args),
     Suspend(suspend::SuspendArgs),
     Resume(suspend::ResumeArgs),
     Retry(retry::Args),
@@ -75,6 +77,7 @@ impl Command {
             Self::Update(args) => update::run(args).await,
             Self::History(args) => history::run(args).await,
             Self::Rollback(args) => rollback::run(args).await,
+            Self::Rollout(args) => rollout::run(args).await,
             Self::Suspend(args) => suspend::suspend(args).await,
             Self::Resume(args) => suspend::resume(args).await,
             Self::Retry(args) => retry::run(args).await,

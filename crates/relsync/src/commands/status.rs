@@ -20,12 +20,16 @@ use crate::{
 #[command(after_help = "Examples:
   relsync status                    all releases
   relsync status platform --watch   one release, live
+  relsync status -l product=shop    some of them
   relsync status platform --check   for scripts and monitors
   relsync status platform -o json | jq .status.candidate.checks")]
 pub struct Args {
     /// The ClusterRelease [default: all]
     #[arg(value_parser = releases::parse_name)]
     name: Option<String>,
+    /// Only the releases with these labels, such as product=shop,ring!=canary
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "name")]
+    selector: Option<String>,
     /// Keep showing changes until interrupted
     #[arg(short, long)]
     watch: bool,
@@ -44,10 +48,23 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Also before a watch, which would take a wrong name or address for something to wait out.
     let found = match &args.name {
         Some(name) => vec![releases.get_for_display(name).await?],
-        None => releases.list().await?,
+        None => {
+            releases
+                .list(args.selector.as_deref().unwrap_or_default())
+                .await?
+        }
     };
     if args.watch {
         return watch(&args, &releases).await;
+    }
+    if let Some(selector) = args
+        .selector
+        .as_ref()
+        .filter(|_| found.is_empty() && args.output.is_none())
+    {
+        anyhow::ensure!(!args.check, "no ClusterRelease matches {selector}");
+        output::notice(format_args!("No ClusterRelease matches {selector}."));
+        return Ok(ExitCode::SUCCESS);
     }
     let mut operators = Operators::default();
     if args.check || args.output.is_none() {
@@ -78,7 +95,14 @@ fn check(releases: &[ReleaseView]) -> anyhow::Result<()> {
 }
 
 async fn watch(args: &Args, releases: &Releases) -> anyhow::Result<ExitCode> {
-    let mut live = Live::new(Stream::Stdout, releases, args.name.as_deref());
+    let mut live = match &args.selector {
+        Some(selector) => Live::of(
+            Stream::Stdout,
+            releases.cluster(),
+            releases.follow_matching(selector),
+        ),
+        None => Live::new(Stream::Stdout, releases, args.name.as_deref()),
+    };
     let mut before = None;
     loop {
         let latest = live.next().await?;

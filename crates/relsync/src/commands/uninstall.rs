@@ -15,6 +15,7 @@ use crate::{
     connect::{ClusterArgs, explain},
     output::{self, one_line},
     releases::Releases,
+    rollouts::{self, Rollouts},
     stored::OPERATOR_NAMESPACE,
 };
 
@@ -57,10 +58,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let releases: Vec<_> = releases
+    // Rollouts go before their members, or each deletion could open a wave.
+    let rollouts = Rollouts(cluster.clone()).objects().await?;
+    let rollouts = rollouts.iter().map(|it| rollouts::address(&it.meta.name));
+    let releases = releases
         .iter()
-        .map(|it| ApiResource::cluster_releases().at("", &it.meta.name))
-        .collect();
+        .map(|it| ApiResource::cluster_releases().at("", &it.meta.name));
+    let releases: Vec<_> = rollouts.chain(releases).collect();
     output::line("This deletes:")?;
     for address in releases.iter().chain(&installed) {
         output::line(one_line(&format!("  {}", describe(address))))?;

@@ -1,17 +1,21 @@
-//! What `status`, `history` and `--wait` show. Each screen is a pure function of ClusterReleases.
+//! What `status`, `history` and `--wait` show. Each screen is a pure function of ClusterReleases or
+//! ReleaseRollouts.
 
 mod headline;
 mod live;
 mod page;
+pub mod rollout;
 #[cfg(test)]
 pub mod samples;
+mod screen;
 mod status;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod tree;
 
-pub use live::{Live, Stream};
+pub use live::Live;
 pub use page::{Page, Tone};
+pub use screen::{Screen, Stream};
 pub use status::{progress, status, summary};
 pub use tables::history;

@@ -198,3 +198,15 @@ tests:
   - {eval_time: 4m, expr: &shard 'count by (cluster, lease) (ALERTS{alertname="RelsyncShardDown", alertstate="firing"})'}
   - {eval_time: 5m, expr: *shard, exp_samples: [{labels: '{cluster="c", lease="x"}', value: 1}]}
   - {eval_time: 6m, expr: *shard}
+
+- name: a rollout that stays stalled alerts, whatever its reason, until it goes on
+  interval: 1m
+  input_series:
+  - {series: 'relsync_rollout_condition{cluster="c", name="p", condition="Stalled", reason="TooManyFailures"}', values: 1x5 stale}
+  - {series: 'relsync_rollout_condition{cluster="c", name="p", condition="Stalled", reason="RolledBack"}', values: _x6 1x9 stale}
+  - {series: 'relsync_rollout_condition{cluster="c", name="p", condition="Stalled", reason="AsExpected"}', values: _x16 0}
+  - {series: 'relsync_rollout_condition{cluster="c", name="busy", condition="Reconciling", reason="RollingOut"}', values: 1x16}
+  promql_expr_test:
+  - {eval_time: 14m, expr: &rollout 'count by (cluster, name) (ALERTS{alertname="ReleaseRolloutStalled", alertstate="firing"})'}
+  - {eval_time: 15m, expr: *rollout, exp_samples: *cp}
+  - {eval_time: 16m, expr: *rollout}
