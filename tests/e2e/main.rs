@@ -20,3 +20,4 @@ mod signatures;
 mod sources;
 mod store;
 mod updates;
+mod web;

@@ -16,6 +16,7 @@
 //! ```
 
 mod audit;
+mod browser;
 mod client;
 mod command;
 mod control_plane;
@@ -45,6 +46,7 @@ mod wait;
 mod workload;
 
 pub use audit::{Audit, Request};
+pub use browser::Browser;
 pub use client::Client;
 pub use command::{Output, Run, relsync};
 pub use control_plane::{ControlPlane, ControlPlaneBuilder};

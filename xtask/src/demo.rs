@@ -1,5 +1,7 @@
 //! `cargo xtask demo`: shows on real servers that a rejected update does not interrupt the accepted release.
 
+mod fleet;
+
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -17,7 +19,7 @@ const NAMESPACE: &str = "relsync-system";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Leave everything running until Ctrl-C, and print the kubeconfig
+    /// Leave everything running until Ctrl-C, with a small fleet and the web view
     #[arg(long)]
     keep: bool,
     /// Release this folder of manifests instead of the example
@@ -146,6 +148,14 @@ impl Demo<'_> {
     }
 
     fn keep_running(&self) -> ! {
+        say("Adding a fleet of twelve sites, and a rollout that two of them hold back");
+        fleet::start(self);
+        let address = format!("127.0.0.1:{}", relsync_lab::free_port());
+        let mut ui = self.plane.relsync(&["ui", "--listen", &address]).start();
+        let url = format!("http://{address}/");
+        ui.wait_ready("relsync ui", || relsync_lab::http::get(&url).is_ok());
+        say(&format!("The web view is at {url}"));
+
         say("Everything keeps running until you press Ctrl-C. In another terminal:");
         let quoted =
             |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
@@ -162,6 +172,7 @@ impl Demo<'_> {
             quoted(self.signer.cosign_key_file().as_ref())
         );
         println!("relsync status {NAME}");
+        fleet::print_next_steps();
         loop {
             std::thread::park();
         }

@@ -180,6 +180,20 @@ impl<'a> ReleaseView<'a> {
         }
     }
 
+    /// The payload that comes next: the one that is requested, being rolled out, preflighted or recommended.
+    pub fn pending_image(self) -> Option<&'a str> {
+        let preflighted = self
+            .status
+            .preflight
+            .as_ref()
+            .and_then(|it| it.image.as_deref());
+        let accepted = self.status.desired.as_ref().map(|it| &*it.image);
+        (self.candidate().and_then(|(_, image)| image))
+            .or(accepted.filter(|_| self.unfinished().is_some()))
+            .or(preflighted.filter(|it| Some(*it) != accepted))
+            .or(self.status.available_updates.first().map(|it| &*it.image))
+    }
+
     /// When the maintenance window opens that the candidate waits for.
     pub fn starts_at(self) -> Option<relsync_api::Time> {
         self.status

@@ -242,6 +242,11 @@ impl WatchState {
         }
     }
 
+    /// The objects by name, or why they cannot be read at the moment.
+    pub fn objects(&self) -> Result<&BTreeMap<String, Live>, &ApiError> {
+        self.outage.as_ref().map_or(Ok(&self.objects), Err)
+    }
+
     /// The releases, or why they cannot be read at the moment.
     pub fn releases(&self) -> anyhow::Result<Result<Vec<ClusterRelease>, String>> {
         self.decoded(decode)
@@ -289,7 +294,7 @@ fn address(name: &str) -> ObjectRef {
 }
 
 /// Leaves out the fields that cannot be decoded. The operator reports those of the spec in status.
-fn decode(live: &Live) -> anyhow::Result<ClusterRelease> {
+pub fn decode(live: &Live) -> anyhow::Result<ClusterRelease> {
     let status = Some(live.field("status")).filter(|status| !status.is_null());
     Ok(ClusterRelease {
         metadata: serde_json::from_value(live.field("metadata"))?,

@@ -15,7 +15,7 @@ use crate::{connect::explain, releases::Releases};
 pub const OPERATOR_NAMESPACE: &str = "relsync-system";
 
 /// Where the release store is. It has no short flag, since `-n` names an object's namespace.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct StoreArgs {
     /// The operator's namespace, which holds the release store [default: the one in status, or relsync-system]

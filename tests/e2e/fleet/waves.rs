@@ -197,10 +197,7 @@ fn a_member_whose_shard_has_stopped_is_unreachable_whatever_its_status_says() {
     (t.operator.leader_election, shard.leader_election) = (true, true);
     t.operator.start();
     shard.start();
-    let v2 = t.publish(
-        "2.0.0",
-        &[("a.yaml", &config_map("a", "2"))],
-    );
+    let v2 = t.publish("2.0.0", &[("a.yaml", &config_map("a", "2"))]);
     let [near, far] = ["near", "far"].map(|it| member(&t, it, json!({})));
     near.patch(json!({"metadata": {"labels": {"fleet": t.name}}}));
     far.patch(
@@ -235,13 +232,10 @@ fn a_member_whose_shard_has_stopped_is_unreachable_whatever_its_status_says() {
 fn the_preflight_of_a_fleet_downloads_and_verifies_the_release_once() {
     let size: usize = std::env::var("RELSYNC_FLEET_SIZE").map_or(24, |it| it.parse().unwrap());
     let t = Fixture::new("once");
-    let image = t.publish(
-        "2.0.0",
-        &[("a.yaml", &config_map("a", "2"))],
-    );
+    let image = t.publish("2.0.0", &[("a.yaml", &config_map("a", "2"))]);
     // Each fails a check, so that the rollout stays in its preflight.
-let spec = json!({"dependsOn": [{"name": "missing"}]});
-(0..size).for_each(|it| t.another_release(&it.to_string()).set(spec.clone()));
+    let spec = json!({"dependsOn": [{"name": "missing"}]});
+    (0..size).for_each(|it| t.another_release(&it.to_string()).set(spec.clone()));
     let before = t.registry.blob_downloads("");
     start(&t, &format!("{}/{}:2.0.0", t.registry.host(), t.name), &[]).ok();
 

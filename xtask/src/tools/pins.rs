@@ -95,6 +95,8 @@ pub const DEBIAN: &[(&str, &str)] = &[
     ("prometheus", "prometheus"),
     ("promtool", "prometheus"),
     ("lua5.1", "lua5.1"),
+    ("chromium", "chromium"),
+    ("chromedriver", "chromium-driver"),
     ("skopeo", "skopeo"),
     ("openssl", "openssl"),
     ("gpg", "gnupg"),

@@ -29,6 +29,7 @@ mod suspend;
 mod uninstall;
 mod update;
 mod verify;
+mod web;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,7 @@ pub enum Command {
     Unhold(hold::UnholdArgs),
     Objects(objects::Args),
     Events(events::Args),
+    Ui(web::Args),
     Diff(diff::Args),
     SupportBundle(support_bundle::Args),
     Apply(apply::Args),
@@ -85,6 +87,7 @@ impl Command {
             Self::Unhold(args) => hold::unhold(args).await,
             Self::Objects(args) => objects::run(args).await,
             Self::Events(args) => events::run(args).await,
+            Self::Ui(args) => web::run(args).await,
             Self::Diff(args) => diff::run(args).await,
             Self::SupportBundle(args) => support_bundle::run(args).await,
             Self::Apply(args) => apply::run(args).await,

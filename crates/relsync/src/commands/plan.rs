@@ -22,7 +22,7 @@ use crate::{
     stored::OPERATOR_NAMESPACE,
 };
 
-pub(super) use self::report::{Outcome, Report};
+pub(super) use self::report::{Action, Change, Outcome, Report};
 
 /// The exit code that says that the release would be rejected.
 pub const REJECTED: u8 = 3;
@@ -61,7 +61,8 @@ pub struct Args {
 }
 
 /// How the operator runs, so that a plan can check a payload as the operator would.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
+#[command(about = None, long_about = None)]
 pub struct OperatorArgs {
     /// The operator's namespace
     #[arg(short, long, value_name = "NAME", default_value = OPERATOR_NAMESPACE)]
@@ -79,6 +80,16 @@ pub struct OperatorArgs {
 }
 
 impl OperatorArgs {
+    /// The same, with the namespace that the status of `release` names, if it names one.
+    pub fn for_release(&self, release: &ClusterRelease) -> Self {
+        let operator = release.status.as_ref().and_then(|it| it.operator.as_ref());
+        let namespace = operator.map_or(&self.namespace, |it| &it.namespace);
+        Self {
+            namespace: namespace.clone(),
+            ..self.clone()
+        }
+    }
+
     pub async fn plan(
         self,
         releases: &Releases,

@@ -6,7 +6,7 @@ use super::page::{Tone, short_image};
 use crate::release_view::{Phase, ReleaseView};
 
 /// A tone, a mark and a few words for the release's phase.
-pub(super) fn headline(release_view: ReleaseView) -> (Tone, &'static str, String) {
+pub fn headline(release_view: ReleaseView) -> (Tone, &'static str, String) {
     let accepted = release_view.accepted_version().unwrap_or_default();
     let candidate = (release_view.candidate())
         .and_then(|(version, image)| version.or(image.map(short_image)))

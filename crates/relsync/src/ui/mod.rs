@@ -14,8 +14,10 @@ mod tables;
 mod tests;
 mod tree;
 
+pub use headline::{headline, preflight, preflight_in_brief};
 pub use live::Live;
-pub use page::{Page, Tone};
+pub use page::{Page, Tone, length, short_image};
 pub use screen::{Screen, Stream};
 pub use status::{progress, status, summary};
 pub use tables::history;
+pub use tree::component_mark;

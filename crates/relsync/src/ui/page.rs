@@ -7,7 +7,7 @@ use relsync_api::Time;
 use crate::output::one_line;
 
 /// What a piece of text means, and so its colour. Words or marks always say the same.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
     Plain,
     Strong,

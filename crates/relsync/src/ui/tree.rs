@@ -66,6 +66,11 @@ pub fn draw(page: &mut Page, release_view: ReleaseView) {
     }
 }
 
+/// The tone and the mark of one component.
+pub fn component_mark(component: &ComponentProgress, failures: &[ObjectNote]) -> Span<'static> {
+    Count::of(std::slice::from_ref(component), failures).mark()
+}
+
 /// Whether one of `notes` is about the same object as `note`.
 fn is_among(note: &ObjectNote, notes: &[ObjectNote]) -> bool {
     notes.iter().any(|other| {
@@ -106,8 +111,8 @@ impl Count {
         self.failing || (self.begun && self.done < self.total)
     }
 
-    fn row(&self, page: &mut Page, lead: &str, label: &str) {
-        let mark: Span = if self.failing {
+    fn mark(&self) -> Span<'static> {
+        if self.failing {
             (Tone::Bad, "✗ ")
         } else if self.done >= self.total {
             (Tone::Good, "✓ ")
@@ -115,7 +120,11 @@ impl Count {
             (Tone::Busy, "● ")
         } else {
             (Tone::Faint, "○ ")
-        };
+        }
+    }
+
+    fn row(&self, page: &mut Page, lead: &str, label: &str) {
+        let mark = self.mark();
         let filled = (self.done * BAR).checked_div(self.total);
         let filled = filled.unwrap_or(BAR).min(BAR);
         page.line(&[

@@ -18,30 +18,30 @@ pub struct Report {
     pub result: Outcome,
     /// The accepted version.
     #[serde(skip_serializing_if = "Option::is_none")]
-    from: Option<String>,
+    pub from: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<String>,
-    image: String,
+    pub version: Option<String>,
+    pub image: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     refusal: Option<Refusal>,
     /// Which render settings a rollback gets, if they have changed since that release ran.
     #[serde(rename = "rollbackSettings", skip_serializing_if = "Option::is_none")]
     rollback_settings: Option<String>,
-    checks: Vec<Check>,
+    pub checks: Vec<Check>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<Warning>,
-    changes: Vec<Change>,
+    pub warnings: Vec<Warning>,
+    pub changes: Vec<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     overrides: Vec<Override>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    rollback: Option<Rollback>,
+    pub rollback: Option<Rollback>,
 }
 
 /// Whether the update could be undone, as the condition `RollbackPossible` will say.
 #[derive(Serialize)]
-struct Rollback {
-    possible: bool,
-    message: String,
+pub struct Rollback {
+    pub possible: bool,
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -58,21 +58,21 @@ struct Refusal {
 }
 
 #[derive(Serialize)]
-struct Change {
-    action: Action,
+pub struct Change {
+    pub action: Action,
     #[serde(flatten)]
-    id: ObjectId,
-    level: u32,
-    component: Arc<str>,
+    pub id: ObjectId,
+    pub level: u32,
+    pub component: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    diff: Option<String>,
+    pub diff: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<String>,
+    pub note: Option<String>,
 }
 
 /// What the JSON output calls the model's actions.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-enum Action {
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Action {
     Create,
     Change,
     Recreate,
@@ -216,7 +216,7 @@ impl Report {
         line(format_args!("\n{}", self.conclusion()))
     }
 
-    fn conclusion(&self) -> String {
+    pub fn conclusion(&self) -> String {
         let count = |action| {
             self.changes
                 .iter()
