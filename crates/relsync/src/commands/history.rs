@@ -34,9 +34,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let releases = Releases::connect(&args.cluster).await?;
-    let release = match releases.find(&args.name).await {
-        Ok(None) => applied(&releases, &args).await?,
-        _ => releases.get_for_display(&args.name).await?,
+    let release = match releases.get_for_display(&args.name).await {
+        Ok(release) => release,
+        Err(missing) => applied(&releases, &args).await.map_err(|_| missing)?,
     };
     let release_view = ReleaseView::of(&release);
     if let Some(format) = args.output {
@@ -52,6 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// A release that `relsync apply` installed has its history only in the store.
 async fn applied(releases: &Releases, args: &Args) -> anyhow::Result<ClusterRelease> {
     let stored = Stored::open(releases, &args.store, &args.name).await?;
+    anyhow::ensure!(stored.release.is_none(), "it has a ClusterRelease");
     let mut release = ClusterRelease::new(&args.name, Default::default());
     release.status.get_or_insert_default().history = stored.baseline().await?.history;
     Ok(release)
