@@ -7,6 +7,8 @@ mod chaos;
 mod codegen;
 mod demo;
 mod image;
+mod merge_keys;
+mod openapi;
 mod schemas;
 mod shell;
 mod test;
@@ -30,7 +32,7 @@ enum Task {
     Image(image::Args),
     /// Measure relsync beside bare API requests, kubectl and Helm
     Bench(bench::Args),
-    /// Take the schemas that `relsync lint` uses from the pinned kube-apiserver
+    /// Take the schemas for `relsync lint`, and the merge keys for patches, from the pinned kube-apiserver
     Schemas,
     /// Fetch the programs that the tests need, and list them
     Tools,

@@ -1,61 +1,44 @@
 //! `cargo xtask schemas`: the schemas of Kubernetes' kinds, from a real API server's OpenAPI
-//! documents, reduced to what a CRD's schema can say.
+//! documents, reduced to what a CRD's schema can say, and their merge keys.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use anyhow::{Context, Result};
-use relsync_lab::http::{Method, send};
+use anyhow::Result;
 use relsync_lab::{ControlPlane, tools::workspace_root, write_files};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-const OUTPUT: &str = "crates/relsync/src/lint/kubernetes.json";
+use crate::openapi::{OpenApi, reference};
+
+const SCHEMAS: &str = "crates/relsync/src/lint/kubernetes.json";
+const MERGE_KEYS: &str = "crates/payload/src/render/merge_keys.json";
 
 pub fn run() -> Result<()> {
     crate::tools::provide(&["etcd", "kube-apiserver"])?;
-    let plane = ControlPlane::private();
-    let get = |path: &str| -> Result<Value> {
-        let response = send(plane.client().request(Method::GET, path));
-        Ok(response
-            .map_err(|error| anyhow::anyhow!("{path}: {error}"))?
-            .json())
-    };
-    let (mut all, mut kinds) = (Map::new(), BTreeMap::new());
-    for path in get("/openapi/v3")?["paths"]
-        .as_object()
-        .context("no OpenAPI paths")?
-        .keys()
-    {
-        let document = get(&format!("/openapi/v3/{path}"))?;
-        all.extend(
-            document["components"]["schemas"]
-                .as_object()
-                .cloned()
-                .unwrap_or_default(),
-        );
-    }
-    for (name, schema) in &all {
-        let is_object = reference(&schema["properties"]["metadata"])
-            .is_some_and(|it| it.ends_with(".ObjectMeta"));
-        for kind in schema["x-kubernetes-group-version-kind"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|_| is_object)
-        {
-            let [group, version, kind] =
-                ["group", "version", "kind"].map(|key| kind[key].as_str().unwrap_or_default());
-            kinds.insert(
-                format!("{group}/{version} {kind}")
-                    .trim_start_matches('/')
-                    .to_owned(),
-                name.clone(),
-            );
-        }
-    }
+    let schemas = for_lint(&OpenApi::read(&ControlPlane::private())?);
+    // Sites patch alpha and beta kinds too.
+    let every_api = ControlPlane::builder()
+        .flag("--runtime-config=api/all=true")
+        .flag("--feature-gates=AllAlpha=true,AllBeta=true");
+    let merge_keys = crate::merge_keys::table(&OpenApi::read(&every_api.start())?);
+    write_files(
+        workspace_root(),
+        &[(SCHEMAS, &schemas), (MERGE_KEYS, &merge_keys)],
+    );
+    eprintln!("wrote {SCHEMAS} and {MERGE_KEYS}");
+    Ok(())
+}
+
+fn for_lint(api: &OpenApi) -> String {
+    let kinds: BTreeMap<_, _> = (api.kinds())
+        .map(|([group, version, kind], name)| {
+            let key = format!("{group}/{version} {kind}");
+            (key.trim_start_matches('/').to_owned(), name.to_owned())
+        })
+        .collect();
     let (mut definitions, mut pending) = (BTreeMap::new(), Vec::from_iter(kinds.values().cloned()));
     while let Some(name) = pending.pop() {
         if let Entry::Vacant(entry) = definitions.entry(name) {
-            let mut schema = all[entry.key()].clone();
+            let mut schema = api.schemas[entry.key()].clone();
             // relsync drops a manifest's status.
             if schema["x-kubernetes-group-version-kind"].is_array() {
                 schema["properties"]
@@ -65,29 +48,16 @@ pub fn run() -> Result<()> {
             entry.insert(reduce(&schema, &mut pending));
         }
     }
-    let server = get("/version")?;
-    let version = ["major", "minor"]
-        .map(|key| server[key].as_str().unwrap_or_default())
-        .join(".");
+    let version = &api.version;
     let lines: Vec<_> = definitions
         .iter()
         .map(|(name, schema)| format!("\"{name}\":{schema}"))
         .collect();
-    let text = format!(
+    format!(
         "{{\"version\":\"{version}\",\n\"kinds\":{:#},\n\"definitions\":{{\n{}\n}}}}\n",
         json!(kinds),
         lines.join(",\n")
-    );
-    write_files(workspace_root(), &[(OUTPUT, &text)]);
-    eprintln!("wrote {OUTPUT}");
-    Ok(())
-}
-
-fn reference(schema: &Value) -> Option<&str> {
-    let target = schema["$ref"]
-        .as_str()
-        .or(schema["allOf"][0]["$ref"].as_str());
-    target?.rsplit('/').next()
+    )
 }
 
 /// Adds the names of the definitions that `schema` refers to to `pending`.

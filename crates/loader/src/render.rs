@@ -238,14 +238,21 @@ fn patch(patch: &relsync_api::Patch) -> Patch {
         kind,
         namespace,
         name,
+        version,
+        label_selector,
+        annotation_selector,
+        omitted,
     } = patch.target.clone();
     Patch {
-        target: PatchTarget {
+        target: (!omitted).then_some(PatchTarget {
             group,
+            version,
             kind,
             namespace,
             name,
-        },
+            label_selector,
+            annotation_selector,
+        }),
         kind: patch.type_.map(|type_| match type_ {
             PatchType::Merge => PatchKind::Merge,
             PatchType::Strategic => PatchKind::Strategic,

@@ -61,12 +61,22 @@ pub struct ReleaseConfig {
 
 impl ReleaseConfig {
     pub(crate) fn parse(text: &str) -> Result<Self, LineError> {
-        let config: Option<Self> = serde_yaml::from_str(text).map_err(|error| {
+        let locate = |error: serde_yaml::Error| {
             let line = error.location().map_or(0, |location| location.line());
             let text = error.to_string();
             let cause = text.rsplit_once(" at line ").map_or(&*text, |(c, _)| c);
             LineError::new(u32::try_from(line).unwrap_or(0), cause)
-        })?;
+        };
+        let mut config = None;
+        // A `---` at either end adds an empty document.
+        for document in serde_yaml::Deserializer::from_str(text) {
+            if let Some(found) = Option::<Self>::deserialize(document).map_err(locate)?
+                && config.replace(found).is_some()
+            {
+                let cause = "the file has several documents; remove the `---` between them";
+                return Err(LineError::new(0, cause));
+            }
+        }
         Ok(config.unwrap_or_default())
     }
 

@@ -26,6 +26,7 @@ pub fn templates(data: &[u8]) {
 /// Whatever renders must also come back from the store's JSON as it went in.
 fn load(mut files: Files) {
     let patch = |text: Vec<u8>| Patch {
+        target: Some(Default::default()),
         patch: String::from_utf8_lossy(&text).into_owned(),
         ..Patch::default()
     };

@@ -30,6 +30,7 @@ mod problems;
 mod release;
 mod render;
 mod settings;
+mod sops;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -11,6 +11,7 @@ use crate::{
     metadata::{self, ListedImages, Metadata},
     openshift, parse_version,
     problems::{MAX_PROBLEMS, printable},
+    sops,
     text::{LineError, decode},
     yaml::{Node, Reader},
 };
@@ -115,6 +116,9 @@ impl Parser {
     fn holds_manifests(&mut self, text: &str) -> Result<bool, LineError> {
         let (mut manifests, mut first_error) = (false, None);
         self.reader.read(text, |document| match document {
+            Ok((line, node)) if sops::is_encrypted(&node) && node.get("kind").is_none() => {
+                first_error = Some(LineError::new(line, sops::ENCRYPTED));
+            }
             Ok((_, node)) => manifests |= node.get("kind").is_some(),
             Err(error) => drop(first_error.get_or_insert(error)),
         });
@@ -228,6 +232,7 @@ impl Collector {
         if self.seen <= max {
             match self.inspector.inspect(&node, origin.clone()) {
                 Ok(manifest) => self.manifests.push(manifest),
+                Err(_) if sops::is_encrypted(&node) => problems.at(&origin, sops::ENCRYPTED),
                 Err(cause) => problems.at(&origin, cause),
             }
         } else if self.seen - 1 == max {

@@ -63,8 +63,9 @@ pub struct OpenShiftSettings {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Patch {
-    /// Which objects it changes. It must match at least one.
-    pub target: PatchTarget,
+    /// Which objects it changes. It must match at least one. If `None`, the patch names its object.
+    #[serde(default)]
+    pub target: Option<PatchTarget>,
     /// How to read `patch`. If `None`, a list is a JSON patch and a map a strategic merge patch.
     #[serde(default, rename = "type")]
     pub kind: Option<PatchKind>,
@@ -72,13 +73,17 @@ pub struct Patch {
     pub patch: String,
 }
 
-/// Selects objects. A field that is `None` matches every object.
+/// Selects objects. A field that is `None` matches every object, and those that name an object may
+/// be regular expressions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct PatchTarget {
     /// The API group; empty for the core group.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// The API version, without the group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// The kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
@@ -88,6 +93,12 @@ pub struct PatchTarget {
     /// The name as the manifest has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// A selector of labels, as kubectl takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_selector: Option<String>,
+    /// The same for annotations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotation_selector: Option<String>,
 }
 
 /// The formats of a [`Patch`].

@@ -36,7 +36,13 @@ impl Versioned for LoaderRecord {
     /// Only the accepted release counts, so a rollback from a newer format lowers the number again.
     fn format(&self) -> u32 {
         let format = self.accepted().and_then(|accepted| accepted.format);
-        format.map_or(FIRST_FORMAT, u32::from)
+        // An earlier version would drop a patch's selectors, and cannot decode one with no target.
+        let has_new_patch = self.releases.iter().enumerate().any(|(age, release)| {
+            let patches = &release.info.render_settings.patches;
+            (patches.iter()).any(|it| it.target.omitted || (age == 0 && it.target.needs_manifest()))
+        });
+        let of_patches = if has_new_patch { 2 } else { FIRST_FORMAT };
+        format.map_or(FIRST_FORMAT, u32::from).max(of_patches)
     }
 }
 
@@ -72,5 +78,26 @@ mod tests {
         };
         assert_eq!(format([Some(2), None]), 2);
         assert_eq!(format([None, Some(2)]), 1);
+    }
+
+    #[test]
+    fn a_patch_raises_the_format_only_if_an_earlier_version_would_misread_it() {
+        let format = |patch: serde_json::Value| {
+            let info = json!({"revision": 1, "image": "a", "signers": [], "shaping": {"patches": [patch]}});
+            let release = json!({"version": "1.0.0", "verdict": info, "objects": {"sha256": "", "chunks": 1}});
+            let record: LoaderRecord =
+                serde_json::from_value(json!({"releases": [release]})).unwrap();
+            assert_eq!(
+                json!(record.releases[0].info.render_settings.patches),
+                json!([patch])
+            );
+            record.format()
+        };
+        assert_eq!(format(json!({"patch": "a", "target": {}})), 1);
+        assert_eq!(
+            format(json!({"patch": "a", "target": {"labelSelector": "a"}})),
+            2
+        );
+        assert_eq!(format(json!({"patch": "a"})), 2);
     }
 }

@@ -1,13 +1,17 @@
 //! Renders a payload for one cluster.
 
 mod coverage;
+mod ignored_numbers;
+mod merge_keys;
 mod mirror;
+mod operations;
 mod order;
 mod patch;
 mod position;
 mod scope;
 mod select;
 mod strategic;
+mod target;
 mod versioned;
 mod waits;
 
@@ -68,12 +72,17 @@ impl Payload {
         let definitions = Definitions::of(&manifests);
         definitions.resolve_namespaces(&mut manifests, default_namespace, namespaced);
         reject_duplicates(&manifests, &mut problems);
-        patch::apply(
+        let (patches, limits) = (&settings.patches, &self.limits);
+        if patch::apply(
             &mut manifests,
-            &settings.patches,
-            &self.limits,
+            patches,
+            default_namespace,
+            limits,
             &mut problems,
-        );
+        ) {
+            reject_duplicates(&manifests, &mut problems);
+        }
+        crate::sops::check(&manifests, &mut problems, &mut warnings);
         if rules.is_some() {
             try_each(&mut manifests, &mut problems, openshift::adapt);
         }
@@ -87,12 +96,7 @@ impl Payload {
         mirror::apply(self, &mut manifests, &settings.image_mirrors, &mut problems);
         problems.finish()?;
 
-        if let Some(folder) = manifests
-            .iter()
-            .find_map(|it| position::wrapping_folder(&it.origin.file))
-        {
-            warnings.push(format!("all of {folder}/ is one component, since only a folder at the top sets a run level; to order its numbered folders, move them there"));
-        }
+        warnings.extend(ignored_numbers::warnings(&manifests));
         let (places, mut manifests) = position::sort(manifests);
         if versioned::apply(&mut manifests, &places, &mut problems, &mut warnings) {
             reject_duplicates(&manifests, &mut problems);

@@ -73,24 +73,15 @@ fn key(manifest: &Manifest, position: usize) -> (u32, &str, Rank<'_>) {
     (level, component, Rank::Kind(manifest.id.phase()))
 }
 
-/// The folder that hides a run level in `path`, as `platform` does in `platform/20-etcd/a.yaml`.
-pub(super) fn wrapping_folder(path: &str) -> Option<&str> {
-    let (outer, rest) = path.split_once('/')?;
-    let has_level = rest
-        .split_once('/')
-        .is_some_and(|(inner, _)| split_level(inner).is_some());
-    (has_level && split_level(outer).is_none()).then_some(outer)
-}
-
 /// Reads `0000_20_etcd_03_config.yaml`.
-fn numbered(path: &str) -> Option<(u32, &str)> {
+pub(super) fn numbered(path: &str) -> Option<(u32, &str)> {
     let rest = path.strip_prefix("0000_").filter(|r| !r.contains('/'))?;
     let (level, rest) = split_level(rest.rsplit_once('.')?.0)?;
     Some((level, rest.split('_').find(|part| !part.is_empty())?))
 }
 
 /// Reads `20-etcd` or `20_etcd`.
-fn split_level(name: &str) -> Option<(u32, &str)> {
+pub(super) fn split_level(name: &str) -> Option<(u32, &str)> {
     let (level, rest) = name.split_once(['-', '_'])?;
     let is_number = level.bytes().all(|b| b.is_ascii_digit());
     (is_number && !rest.is_empty()).then_some((level.parse().ok()?, rest))

@@ -2,68 +2,45 @@
 
 use serde_json::{Map, Value};
 
+use super::merge_keys::{Field, MergeKeys};
 use crate::ObjectId;
 
 const DIRECTIVE: &str = "$patch";
+const RETAIN_KEYS: &str = "$retainKeys";
+
+/// Whether `patch` removes what it is applied to.
+pub(super) fn deletes(patch: &Value) -> bool {
+    patch[DIRECTIVE] == "delete"
+}
 
 pub(super) fn merge(id: &ObjectId, object: &mut Value, patch: &Value) -> Result<(), String> {
-    merge_value(id, object, patch, "")
+    merge_value(object, patch, Field::of_kind(id), "")
 }
 
-/// The field by which the items of a list are matched, as Kubernetes' types declare it.
-fn merge_key(id: &ObjectId, list: &str) -> Option<&'static str> {
-    match list {
-        _ if !id.is_built_in() || id.is_crd() => None,
-        "containers"
-        | "initContainers"
-        | "ephemeralContainers"
-        | "env"
-        | "volumes"
-        | "imagePullSecrets"
-        | "secrets"
-        | "resourceClaims"
-        | "schedulingGates"
-        | "webhooks"
-        | "matchConditions"
-        | "variables" => Some("name"),
-        "volumeMounts" => Some("mountPath"),
-        "volumeDevices" => Some("devicePath"),
-        "hostAliases" => Some("ip"),
-        "topologySpreadConstraints" => Some("topologyKey"),
-        "ownerReferences" => Some("uid"),
-        "ports" if id.is("", "Service") => Some("port"),
-        "ports" if crate::workload::pod_spec_path(id).is_some() => Some("containerPort"),
-        _ => None,
-    }
-}
-
-fn merge_value(
-    id: &ObjectId,
-    target: &mut Value,
-    patch: &Value,
-    field: &str,
-) -> Result<(), String> {
-    match (patch, merge_key(id, field)) {
+fn merge_value(target: &mut Value, patch: &Value, field: Field, name: &str) -> Result<(), String> {
+    match (patch, field.merge_keys()) {
         (Value::Object(patch), _) => {
+            let is_replaced = directive(patch)? == Some("replace");
             let mut map = match target.take() {
-                Value::Object(map) if directive(patch)? != Some("replace") => map,
+                Value::Object(map) if !is_replaced => map,
                 _ => Map::new(),
             };
-            merge_map(id, &mut map, patch)?;
+            merge_map(&mut map, patch, field)?;
             *target = map.into();
         }
-        (Value::Array(patch), Some(key)) => {
-            let mut items = target
-                .as_array_mut()
-                .map(std::mem::take)
-                .unwrap_or_default();
-            merge_list(id, &mut items, patch, key).map_err(|cause| format!("{field}: {cause}"))?;
-            *target = items.into();
+        (Value::Array(patch), Some(keys)) => {
+            let items = target.as_array_mut().map(std::mem::take);
+            let merged = merge_list(items.unwrap_or_default(), patch, field, keys);
+            *target = merged.map_err(|cause| format!("{name}: {cause}"))?.into();
         }
-        (Value::Array(items), None) if items.iter().any(|item| item.get(DIRECTIVE).is_some()) => {
-            return Err(format!(
-                "{field} is replaced whole, so {DIRECTIVE} means nothing in it; use a JSON patch"
-            ));
+        (Value::Array(patch), None) => {
+            let items: Vec<_> = patch.iter().filter(|it| !replaces_list(it)).collect();
+            if items.iter().any(|item| item.get(DIRECTIVE).is_some()) {
+                return Err(format!(
+                    "{name} is replaced whole, so {DIRECTIVE} means nothing in its items; use a JSON patch"
+                ));
+            }
+            *target = items.into_iter().cloned().collect();
         }
         _ => *target = patch.clone(),
     }
@@ -71,62 +48,86 @@ fn merge_value(
 }
 
 fn merge_map(
-    id: &ObjectId,
     map: &mut Map<String, Value>,
     patch: &Map<String, Value>,
+    field: Field,
 ) -> Result<(), String> {
     for (key, value) in patch {
-        let unsupported = [
-            "$retainKeys",
-            "$setElementOrder/",
-            "$deleteFromPrimitiveList/",
-        ];
+        let unsupported = ["$setElementOrder/", "$deleteFromPrimitiveList/"];
         if unsupported.iter().any(|prefix| key.starts_with(prefix)) {
             return Err(format!("{key} is not supported; use a JSON patch"));
-        } else if key == DIRECTIVE {
-            if directive(patch)? == Some("delete") {
-                return Err("a patch cannot delete a whole object".to_owned());
-            }
-        } else if value.is_null() || value[DIRECTIVE] == "delete" {
+        } else if key == DIRECTIVE || key == RETAIN_KEYS {
+            continue;
+        } else if value.is_null() || deletes(value) {
             map.remove(key);
         } else {
-            merge_value(id, map.entry(key).or_insert(Value::Null), value, key)?;
+            let inner = map.entry(key).or_insert(Value::Null);
+            merge_value(inner, value, field.inner(key), key)?;
         }
+    }
+    match patch.get(RETAIN_KEYS) {
+        None => {}
+        Some(Value::Array(kept)) => map.retain(|key, _| kept.iter().any(|it| it == key)),
+        Some(_) => return Err(format!("{RETAIN_KEYS} must be a list of field names")),
     }
     Ok(())
 }
 
+/// The item `{$patch: replace}`, which stands for its whole list.
+fn replaces_list(item: &Value) -> bool {
+    item[DIRECTIVE] == "replace" && item.as_object().is_some_and(|map| map.len() == 1)
+}
+
 fn merge_list(
-    id: &ObjectId,
-    items: &mut Vec<Value>,
+    mut items: Vec<Value>,
     patch: &[Value],
-    key: &str,
-) -> Result<(), String> {
-    let replaces_list = |item: &Value| item[DIRECTIVE] == "replace" && item.get(key).is_none();
+    field: Field,
+    keys: &MergeKeys,
+) -> Result<Vec<Value>, String> {
     if patch.iter().any(replaces_list) {
         items.clear();
     }
-    for change in patch.iter().filter(|item| !replaces_list(item)) {
-        let wanted = change
-            .get(key)
-            .ok_or(format!("each item needs its {key}"))?;
-        // One port number may be listed for TCP, which is the default, and again for UDP.
-        let protocol = change["protocol"].as_str();
-        let is_wanted = |item: &Value| {
-            item.get(key) == Some(wanted)
-                && protocol.is_none_or(|it| it == item["protocol"].as_str().unwrap_or("TCP"))
-        };
-        if change[DIRECTIVE] == "delete" {
-            items.retain(|item| !is_wanted(item));
-            continue;
-        }
-        let position = items.iter().position(is_wanted).unwrap_or_else(|| {
+    let changes = patch.iter().filter(|item| !replaces_list(item));
+    changes.clone().try_for_each(|it| keys.require(it))?;
+    let (deletions, changes): (Vec<_>, Vec<_>) = changes.partition(|it| deletes(it));
+    items.retain(|item| !deletions.iter().any(|it| keys.matches(it, item)));
+
+    let (existing, mut listed) = (items.len(), Vec::new());
+    for change in changes {
+        let found = items.iter().position(|item| keys.matches(change, item));
+        let position = found.unwrap_or_else(|| {
             items.push(Value::Null);
             items.len() - 1
         });
-        merge_value(id, &mut items[position], change, "")?;
+        merge_value(&mut items[position], change, field, "")?;
+        if !listed.contains(&position) {
+            listed.push(position);
+        }
     }
-    Ok(())
+    let order = match keys.is_set() {
+        true => (listed.iter().copied())
+            .chain((0..existing).filter(|it| !listed.contains(it)))
+            .collect(),
+        false => order(existing, &listed),
+    };
+    let order = order.into_iter();
+    Ok(order.map(|position| items[position].take()).collect())
+}
+
+/// The order of a merged list, whose first `existing` items were there before. Those that the patch
+/// has `listed` keep the patch's order, and the others stay where they are. So a new item goes
+/// before the next existing one that the patch lists, or else last.
+fn order(existing: usize, listed: &[usize]) -> Vec<usize> {
+    let mut groups = listed.split_inclusive(|position| *position < existing);
+    let mut order = Vec::with_capacity(existing + listed.len());
+    for position in 0..existing {
+        match listed.contains(&position) {
+            true => order.extend(groups.next().unwrap_or_default()),
+            false => order.push(position),
+        }
+    }
+    order.extend(groups.flatten());
+    order
 }
 
 fn directive(patch: &Map<String, Value>) -> Result<Option<&str>, String> {

@@ -6,6 +6,8 @@ mod limits;
 mod manifests;
 mod openshift;
 mod ordering;
+mod ordinary_files;
+mod patches;
 mod render_settings;
 mod versioned;
 

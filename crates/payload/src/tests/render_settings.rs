@@ -14,7 +14,7 @@ fn patch(kind: Option<PatchKind>, target: &str, text: &str) -> Settings {
         ..PatchTarget::default()
     };
     let patches = vec![Patch {
-        target,
+        target: Some(target),
         kind,
         patch: text.to_owned(),
     }];
@@ -107,7 +107,7 @@ fn a_patch_that_cannot_work_is_an_error_that_quotes_no_value() {
         ),
         ("Secret", "stringData: {a: [MARKER", "cannot be read"),
         ("Secret", "MARKER", "must be a list"),
-        ("Secret", "$retainKeys: [data]", "not supported"),
+        ("Secret", "$setElementOrder/a: []", "not supported"),
         ("Secret", &doubling, "grows past"),
     ] {
         let report = try_render(&[("a.yaml", &secret)], &patch(None, target, text));
