@@ -29,6 +29,15 @@ impl Image {
         Self::of_program(binary, "relsync", &files)
     }
 
+    /// The operator's image with Helm, where only the sidecar looks for it.
+    pub fn operator_with_helm(binary: &Path, ca_bundle: &Path, helm: &Path) -> Self {
+        let files = [
+            ("etc/ssl/certs/ca-certificates.crt", ca_bundle),
+            ("opt/helm/helm", helm),
+        ];
+        Self::of_program(binary, "relsync", &files)
+    }
+
     /// An image that runs `program`, stored at `path`, with the shared libraries that it needs.
     pub fn of_program(program: &Path, path: &str, more: &[(&str, &Path)]) -> Self {
         let linked = Run::program("ldd").arg(program).output().stdout;

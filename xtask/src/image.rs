@@ -25,6 +25,9 @@ pub struct Args {
     /// The certificate authorities that the operator trusts, in PEM [default: this machine's]
     #[arg(long, value_name = "FILE")]
     ca_bundle: Option<PathBuf>,
+    /// Add the pinned Helm, for `relsync install --with-helm`
+    #[arg(long)]
+    with_helm: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -47,7 +50,15 @@ pub fn run(args: &Args) -> Result<()> {
         tools::provide(&["crane"])?;
     }
 
-    let image = Image::operator(&build_static(&args.profile)?, ca_bundle);
+    if args.with_helm {
+        tools::provide(&["helm"])?;
+    }
+
+    let binary = build_static(&args.profile)?;
+    let image = match args.with_helm {
+        true => Image::operator_with_helm(&binary, ca_bundle, &relsync_lab::tools::path("helm")),
+        false => Image::operator(&binary, ca_bundle),
+    };
     let layout = args.out.clone().unwrap_or_else(|| scratch_dir("image"));
     let digest = image
         .write_layout(&layout)

@@ -1,14 +1,18 @@
 //! The desired state of a ClusterRelease.
 
 mod channel;
+mod parameters;
 mod rollout;
 mod selectors;
 mod source;
 
 pub use channel::*;
+pub use parameters::ParameterSource;
 pub use rollout::*;
 pub use selectors::*;
 pub use source::*;
+
+use std::collections::BTreeMap;
 
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -86,6 +90,17 @@ pub struct ClusterReleaseSpec {
     /// The optional capabilities to enable; all of them if unset. One that is in use stays enabled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Vec<String>>,
+    /// Values for the parameters that the release declares; `relsync parameters` lists them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "parameters::any_values")]
+    pub parameters: BTreeMap<String, serde_json::Value>,
+    /// Values from Secrets in the operator's namespace. A change of such a Secret makes a new candidate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 500))]
+    pub parameters_from: Vec<ParameterSource>,
+    /// Raising the number of a generated parameter makes its value anew. `relsync rotate` does that.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameter_rotations: BTreeMap<String, u16>,
     /// This cluster's differences from the payload, applied in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub patches: Vec<Patch>,
@@ -159,6 +174,9 @@ impl Default for ClusterReleaseSpec {
             default_namespace: default_namespace(),
             profile: None,
             capabilities: None,
+            parameters: BTreeMap::new(),
+            parameters_from: Vec::new(),
+            parameter_rotations: BTreeMap::new(),
             patches: Vec::new(),
             check_images: false,
             image_mirrors: Vec::new(),

@@ -14,6 +14,7 @@ mod outcomes;
 mod overrides;
 mod phases;
 mod prune_order;
+mod redaction;
 mod request;
 mod retry;
 mod summary;
@@ -29,7 +30,7 @@ use relsync_cluster::{Priority, clock};
 use relsync_model::{
     ApplierRecord, ApplyPolicy, DesiredObjects, ObjectFailure, RollbackOutlook, Suspension,
 };
-use relsync_payload::Release;
+use relsync_payload::{Redactor, Release};
 use relsync_store::AcceptedRelease;
 use tokio::time::Instant;
 
@@ -73,6 +74,9 @@ pub(crate) struct Rollout {
     overdue_cause: Option<String>,
     healthy_wait: HealthyWait,
     diagnosis: Diagnosis,
+    /// Hides secret parameters in what the API server and workloads say.
+    redactor: Redactor,
+
     unmatched_overrides: Vec<UnmatchedOverride>,
     /// The failures in the last summary.
     failures: Vec<ObjectFailure>,
@@ -143,6 +147,12 @@ impl Rollout {
             overdue_cause: None,
             healthy_wait: HealthyWait::default(),
             diagnosis: Diagnosis::default(),
+            redactor: Redactor::new(
+                earlier
+                    .iter()
+                    .chain([&release])
+                    .map(|it| &it.info.parameters),
+            ),
             unmatched_overrides: Vec::new(),
             failures: applier_record.failures,
             defers_drift: true,

@@ -99,7 +99,7 @@ impl WorkerInputs {
     /// Whether both states answer these inputs, and are about the same accepted release.
     pub fn are_answered_by(&self, load: &LoadState, apply: &ApplyState) -> bool {
         let accepted = load.accepted.as_ref().map(|accepted| accepted.revision);
-        *load.request == self.request
+        load.request.answers(&self.request)
             && *apply.policy == self.policy
             && (apply.revision == accepted || apply.blocked.is_some() || self.policy.teardown)
     }

@@ -176,6 +176,10 @@ pub(crate) async fn run(input: CheckInput<'_>) -> CheckReport {
                 "it did not end in time; look for a slow admission webhook, or raise spec.loadTimeout",
             )
         });
+        // The API server quotes the values that it rejects.
+        for text in outcome.warnings.iter_mut().chain([&mut outcome.message]) {
+            *text = delta.redactor().text(text);
+        }
         if outcome.result.refuses() && name.is_waived(request, version) {
             outcome.result = CheckResult::Waived;
         }

@@ -34,6 +34,8 @@ pub struct Options {
     pub capacity: Capacity,
     /// What is known of all releases.
     pub peers: Arc<PeerCache>,
+    /// What renders the charts that take parameters.
+    pub helm: crate::helm::Helm,
 }
 
 impl Default for Options {
@@ -48,6 +50,7 @@ impl Default for Options {
             source: Arc::new(Registries),
             downloads: Downloads::default(),
             capacity: Capacity::default(),
+            helm: Default::default(),
             peers: Arc::default(),
         }
     }

@@ -24,6 +24,7 @@ use crate::{
     checks::CheckReport,
     loader_store::LoaderStore,
     machine::{self, Commit, NextAction, Phase, Wake},
+    parameter_secrets, parameter_warnings,
     pipeline::{Cache, StoredReleases},
     trust::Trust,
 };
@@ -80,7 +81,17 @@ impl Loader {
     ///
     /// A change of the request never interrupts a write to the store. If the process ends during
     /// one, the next process reads the store first and publishes whatever that says.
-    pub async fn run(self) -> std::convert::Infallible {
+    pub async fn run(mut self) -> std::convert::Infallible {
+        let complete = watch::Sender::new(parameter_secrets::initial(&self.requests.borrow()));
+        let asked = std::mem::replace(&mut self.requests, complete.subscribe());
+        tokio::select! {
+            biased;
+            never = parameter_secrets::follow(&self.context, asked, complete) => never,
+            never = self.serve() => never,
+        }
+    }
+
+    async fn serve(&self) -> std::convert::Infallible {
         let (mut requests, mut failures) = (self.requests.clone(), 0);
         loop {
             let Err(error) = self.drive(&mut failures).await;
@@ -224,7 +235,11 @@ impl Driver<'_> {
         let history = self.store.history(&self.loader.hint()).await?;
         let mut loaded = None;
         if let Some(rollback) = machine::choose_rollback(state, &history) {
-            let stored = StoredReleases { context, state };
+            let stored = StoredReleases {
+                context,
+                state,
+                is_forced: false,
+            };
             loaded =
                 corrupt_as_missing(stored.for_rollback(&rollback).await)?.map(|it| (rollback, it));
         }
@@ -289,9 +304,12 @@ impl Driver<'_> {
                     Wake::Retry(_) => sleep_until(self.retry.due).await,
                 }
             };
+            let warning_at = (self.store.state.accepted())
+                .and_then(|it| parameter_warnings::next_change(&it.parameters, clock::timestamp()));
             let check = tokio::select! {
                 biased;
                 () = due => return Ok(()),
+                () = clock::sleep_until(warning_at.unwrap_or_default()), if warning_at.is_some() => return Ok(()),
                 () = changed(requests) => return Ok(()),
                 () = secrets.changed() => return Ok(()),
                 () = self.store.damaged(&self.watch) => return Box::pin(self.store.restore(&self.watch)).await,

@@ -26,6 +26,10 @@ pub(crate) struct Summary {
     pub version: Version,
     /// The group, version and kind of every manifest.
     pub kinds: Vec<(String, String, String)>,
+    /// The parameters that it declares. Without them it is not expanded.
+    pub parameters: Option<relsync_payload::Parameters>,
+    pub needs_cluster: bool,
+    pub needs_helm: bool,
 }
 
 impl HeldPayload {

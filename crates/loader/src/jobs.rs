@@ -4,7 +4,7 @@ use std::io;
 
 use crate::{
     checks,
-    render::{ParseJob, RenderJob},
+    render::{BindJob, ChartsJob, ParseJob, RenderJob, ServedApisJob},
     sandbox::{handler, serve},
     schema_jobs::{ManifestsJob, StoredObjectsJob},
     unpack::UnpackJob,
@@ -15,6 +15,9 @@ pub fn run_sandbox(memory_bytes: u64) -> io::Result<()> {
     let shared = [
         handler::<UnpackJob>(),
         handler::<ParseJob>(),
+        handler::<BindJob>(),
+        handler::<ChartsJob>(),
+        handler::<ServedApisJob>(),
         handler::<RenderJob>(),
         handler::<StoredObjectsJob>(),
         handler::<ManifestsJob>(),

@@ -18,13 +18,13 @@ use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
 use relsync_api::{Candidate, Check, LoadStep};
-use relsync_model::{Baseline, StoredRelease, truncate};
+use relsync_model::{Baseline, StoredRelease, parameters::changed_immutables, truncate};
 use relsync_payload::parse_version;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     LoadContext, LoadError, LoadErrorKind, LoadEvent, Request, Secrets,
-    candidate::{LoadResult, LoadTarget, Origin, has_payload},
+    candidate::{LoadResult, LoadTarget, Loaded, Origin, has_payload},
     checks::CheckReport,
     machine::LoaderState,
     trust::Trust,
@@ -108,6 +108,7 @@ impl<'a> Attempt<'a> {
         let loaded = Box::pin(self.retrieve()).await?;
         let (image, version) = (loaded.image.to_string(), &loaded.release.info.version);
         self.result.candidate.image = Some(image.clone());
+        self.refuse_changed_immutables(&loaded)?;
 
         self.begin(LoadStep::VerifyPayloadVersion);
         if let Some(wanted) = &self.input.target.version
@@ -135,6 +136,28 @@ impl<'a> Attempt<'a> {
             return Err(LoadErrorKind::Configuration.because("the operator runs with --forbid-patches; remove spec.patches and spec.imageMirrors"));
         }
         Ok(())
+    }
+
+    /// A rollback and a recovery bring back values that were accepted.
+    fn refuse_changed_immutables(&mut self, loaded: &Loaded) -> Result<(), LoadError> {
+        let AttemptInput {
+            state,
+            request,
+            rollback_to,
+            ..
+        } = self.input;
+        let accepted = state.accepted().filter(|_| !request.is_forced());
+        let changed =
+            accepted.map(|it| changed_immutables(&it.parameters, &loaded.release.info.parameters));
+        let is_as_it_ran =
+            rollback_to.is_some_and(|it| it.info.render_settings == loaded.render_settings);
+        match changed.filter(|it| !it.is_empty() && !is_as_it_ran) {
+            Some(changed) => {
+                self.begin(LoadStep::LoadPayload);
+                Err(LoadErrorKind::Render.because(changed.join(". ")))
+            }
+            None => Ok(()),
+        }
     }
 
     fn note_failure(&mut self, outcome: Result<(), LoadError>) {

@@ -19,6 +19,7 @@ use crate::{
     ChannelInput, LoadContext, Request, RollbackSettings, StatusHint,
     candidate::{LoadTarget, Loaded, Origin},
     loader_store::LoaderStore,
+    parameter_secrets, parameter_warnings,
     pipeline::{Attempt, AttemptInput, Cache},
     trust::Trust,
 };
@@ -83,8 +84,11 @@ pub async fn run(
         desired.force &= is_requested;
         desired.rollback &= is_requested;
     }
-    let request = Request::new(&spec, None).with_channel(Some(ChannelInput::from_status(&status)));
     let (accepted, mut secrets) = (store.accepted.as_deref(), context.secrets());
+    let (values, _) = parameter_secrets::read(&spec.parameters_from, &mut secrets).await;
+    let request = Request::new(&spec, None)
+        .with_channel(Some(ChannelInput::from_status(&status)))
+        .with_secret_values(values);
     let baseline = store.baseline(&hint).await?;
     let input = AttemptInput {
         context,
@@ -106,7 +110,7 @@ pub async fn run(
     if attempt.load().await {
         attempt.check(&request, &baseline).await;
     }
-    let (outcome, _) = attempt.finish();
+    let (mut outcome, _) = attempt.finish();
     let rejection = outcome.failure.map(|(step, error)| (step, error.message));
     if let Some((LoadStep::RetrievePayload, cause)) = rejection {
         return Err(PlanError::Retrieve(cause));
@@ -115,6 +119,12 @@ pub async fn run(
     if let Some(loaded) = &outcome.loaded {
         let image = loaded.image.to_string();
         let goes_back = is_rollback(&baseline.history, &image);
+        let values = &loaded.release.info.parameters;
+        (outcome.candidate.warnings).extend(parameter_warnings::warnings(
+            values,
+            &loaded.render_settings,
+            clock::timestamp(),
+        ));
         changes = changes::find(
             context,
             &spec,

@@ -1,23 +1,30 @@
 //! Parses a payload and renders it for one cluster, in the sandbox.
 
+mod charts;
+mod kept_payload;
+mod site;
+
+pub(crate) use self::{
+    charts::{ChartsJob, ServedApisJob},
+    site::{BindJob, SiteHistory},
+};
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
-use bytes::Bytes;
 use futures::{StreamExt, stream};
 use relsync_api::PatchType;
 use relsync_cluster::off_thread;
 use relsync_model::RenderSettings;
 use relsync_payload::{
-    ImageMirror, Limits, Patch, PatchKind, PatchTarget, Payload, Release, Settings,
+    ImageMirror, Limits, Patch, PatchKind, PatchTarget, Payload, Redactor, Release, Settings, Site,
 };
-use relsync_source::Digest;
-use relsync_store::PackedPayload;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use self::kept_payload::{parsed, run};
 use crate::{
     LoadContext, LoadError, LoadErrorKind,
     budget::Reservation,
@@ -36,7 +43,7 @@ pub(crate) async fn parse<'a>(
 ) -> Result<&'a Summary, LoadError> {
     let parse = async || {
         let job = ParseJob(context.options.payload_limits.clone());
-        let reply = run(context, &job, payload, MAX_SUMMARY_BYTES).await;
+        let reply = run(context, &job, payload, &[], MAX_SUMMARY_BYTES).await;
         let parsed = reply
             .map_err(|error| error.during("parsing the payload"))?
             .output;
@@ -53,32 +60,63 @@ pub(crate) async fn render(
     image: &str,
     render_settings: &RenderSettings,
     capabilities_in_use: &BTreeSet<String>,
+    history: SiteHistory<'_>,
 ) -> Result<(Arc<Release>, Reservation), LoadError> {
     // A kind that cannot be looked up is left to the payload's own CRDs and the built-in table.
     let scope = |(group, version, kind): (String, String, String)| async move {
         let resource = context.target.resolve(&group, &version, &kind).await.ok()?;
         Some(((group, kind), resource.is_namespaced()))
     };
-    let kinds = stream::iter(parse(context, payload).await?.kinds.clone());
-    let scopes: Vec<_> = kinds.map(scope).buffered(LOOKUPS).collect().await;
+    let summary = parse(context, payload).await?;
+    let kinds = stream::iter(summary.kinds.clone());
+    let mut scopes: Vec<_> = kinds.map(scope).buffered(LOOKUPS).collect().await;
+    let mut served = Vec::new();
+    if summary.needs_cluster {
+        let unreadable = |error| {
+            LoadErrorKind::Configuration.because(format!("cannot list the cluster's APIs: {error}"))
+        };
+        served = context.target.served_apis().await.map_err(unreadable)?;
+        // The summary cannot know the kinds in charts that are yet to be rendered.
+        for (api_version, resources) in &served {
+            let group = api_version.rsplit_once('/').unwrap_or_default().0;
+            scopes.extend(
+                resources
+                    .iter()
+                    .map(|it| Some(((group.into(), it.kind().into()), it.is_namespaced()))),
+            );
+        }
+    }
+    let site = Box::pin(site::of(
+        context,
+        payload,
+        render_settings,
+        history,
+        &served,
+    ))
+    .await?;
+    let outputs = match site.as_ref().filter(|_| summary.needs_helm) {
+        Some(site) => Box::pin(charts::render(context, payload, site)).await?,
+        None => Vec::new(),
+    };
     let job = RenderJob {
         limits: context.options.payload_limits.clone(),
         owner: context.name.to_string(),
         image: image.to_owned(),
         settings: render_settings.clone(),
+        site,
         capabilities_in_use: capabilities_in_use.clone(),
         scopes: scopes.into_iter().flatten().collect(),
     };
     let capacity = &context.options.capacity;
     let limit = capacity.limits.rendered_bytes;
     // An estimate. A release that turns out larger is rendered again, with room for it.
-    let size = payload.packed.unpacked_size();
+    let size = payload.packed.unpacked_size() + outputs.iter().map(|it| it.len()).sum::<usize>();
     let mut room = size
         .saturating_add(size.min(2 << 20) * 8 + (32 << 10))
         .min(limit);
     loop {
         let mut reservation = capacity.budget.rendered.reserve(room).await;
-        match run(context, &job, payload, room).await {
+        match run(context, &job, payload, &outputs, room).await {
             Ok(Reply { output, parts }) => {
                 let (release, warnings) =
                     output.map_err(|cause| LoadErrorKind::Render.because(cause))?;
@@ -110,19 +148,6 @@ pub(crate) fn size_of_release(release: &Release) -> usize {
     .sum()
 }
 
-async fn run<J: Job>(
-    context: &LoadContext,
-    job: &J,
-    payload: &HeldPayload,
-    max_reply: usize,
-) -> Result<Reply<J::Output>, SandboxError> {
-    let (sandbox, packed) = (&context.options.capacity.sandbox, &payload.packed);
-    let input = vec![Bytes::from_owner(packed.clone())];
-    sandbox
-        .run(job, input, packed.unpacked_size(), max_reply)
-        .await
-}
-
 fn with_bodies(mut release: Release, bodies: Vec<Vec<u8>>) -> Result<Release, LoadError> {
     for (object, body) in release.objects.iter_mut().zip(bodies) {
         let body = String::from_utf8(body)
@@ -133,30 +158,6 @@ fn with_bodies(mut release: Release, bodies: Vec<Vec<u8>>) -> Result<Release, Lo
         })?;
     }
     Ok(release)
-}
-
-/// The payload in `input`. It is kept for the next job, which usually renders it.
-fn parsed<'a>(
-    input: Frames<'_>,
-    limits: &Limits,
-    kept: &'a mut Kept,
-) -> Result<&'a Payload, String> {
-    type Parsed = (Digest, Payload);
-    let packed = PackedPayload::from(input.next().unwrap_or_default());
-    let digest = Digest::of(packed.as_ref());
-    kept.take_if(|it| {
-        it.downcast_ref::<Parsed>()
-            .is_none_or(|(known, _)| *known != digest)
-    });
-    if kept.is_none() {
-        let (files, hint) = packed.unpack().map_err(|error| error.to_string())?;
-        drop(packed);
-        let payload =
-            Payload::parse(files, hint.as_deref(), limits).map_err(|it| it.to_string())?;
-        *kept = Some(Box::new((digest, payload)));
-    }
-    let parsed = kept.as_ref().and_then(|it| it.downcast_ref::<Parsed>());
-    Ok(&parsed.ok_or("the payload was not kept")?.1)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -171,6 +172,9 @@ impl Job for ParseJob {
         let summary = |payload: &Payload| Summary {
             version: payload.version().clone(),
             kinds: payload.kinds().into_iter().collect(),
+            parameters: payload.declared_parameters().cloned(),
+            needs_cluster: payload.needs_cluster(),
+            needs_helm: payload.needs_helm(),
         };
         parsed(input, &self.0, kept).map(summary).into()
     }
@@ -182,6 +186,8 @@ pub(crate) struct RenderJob {
     owner: String,
     image: String,
     settings: RenderSettings,
+    /// Set if the payload declares parameters. Helm's outputs then follow it in the input.
+    site: Option<Site>,
     capabilities_in_use: BTreeSet<String>,
     /// Whether a group and kind is namespaced.
     scopes: Vec<((String, String), bool)>,
@@ -216,9 +222,14 @@ impl Job for RenderJob {
         };
         let scope = |group: &str, kind: &str| scopes.get(&(group.into(), kind.into())).copied();
         let rendered = parsed(input, &self.limits, kept).and_then(|payload| {
-            payload
-                .render(&settings, &scope)
-                .map_err(|it| it.to_string())
+            let Some(site) = &self.site else {
+                return payload
+                    .render(&settings, &scope)
+                    .map_err(|it| it.to_string());
+            };
+            let rendered = (payload.expand(site, input))
+                .and_then(|expanded| expanded.render(&settings, &scope));
+            rendered.map_err(|it| Redactor::new([&site.parameters]).text(&it.to_string()))
         });
         let mut parts = Vec::new();
         let output = rendered.map(|mut rendered| {

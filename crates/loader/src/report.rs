@@ -10,6 +10,7 @@ use relsync_store::{AcceptedRelease, StoreError};
 use crate::{
     Request, RollbackSettings, SignerTrust,
     machine::{LoaderState, Phase},
+    parameter_warnings,
 };
 
 /// Where the loader stands.
@@ -42,7 +43,7 @@ pub struct Accepted {
     pub rollback_settings: Option<RollbackSettings>,
     /// Identifies the request that automatic updates have gone past.
     pub superseded_request: Option<ContentHash>,
-    /// What its checks warned of.
+    /// What its checks warned of, and what there is to say of its parameters.
     pub warnings: Vec<Warning>,
     /// It took the place of an update that passed its progress deadline.
     pub is_automatic_rollback: bool,
@@ -57,6 +58,11 @@ impl Accepted {
         superseded_request: Option<ContentHash>,
     ) -> Arc<Self> {
         let (info, requested) = (release.info(), &request.render_settings);
+        let of_parameters = parameter_warnings::warnings(
+            &release.release().info.parameters,
+            &info.render_settings,
+            relsync_cluster::clock::timestamp(),
+        );
         Arc::new(Self {
             version: release.version().clone(),
             image: info.image.clone(),
@@ -67,7 +73,7 @@ impl Accepted {
                 .get("release.openshift.io/architecture"))
             .is_some_and(|it| it == "multi"),
             revision: info.revision,
-            render_settings: info.render_settings.id(),
+            render_settings: info.render_settings.public_id(),
             rollback_settings: info
                 .fallback_for(requested)
                 .map(|it| RollbackSettings::Earlier {
@@ -75,7 +81,7 @@ impl Accepted {
                     cause: it.cause.clone(),
                 }),
             superseded_request,
-            warnings: info.warnings.clone(),
+            warnings: [of_parameters, info.warnings.clone()].concat(),
             is_automatic_rollback: info.is_automatic_rollback,
             capabilities: release.release().info.capabilities.clone(),
         })

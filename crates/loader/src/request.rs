@@ -1,7 +1,9 @@
 //! What the loader is asked for.
 
+use std::collections::BTreeMap;
+
 use relsync_api::{Candidate, ClusterReleaseSpec, DesiredUpdate, Duration, Registry, Verification};
-use relsync_model::{RenderSettings, SpecManagers};
+use relsync_model::{RenderSettings, SecretValue, SpecManagers};
 use relsync_payload::{ContentHash, OpenShiftSettings};
 use semver::Version;
 
@@ -99,6 +101,21 @@ impl Request {
         Self {
             channel_input,
             ..self
+        }
+    }
+
+    /// The same request, with what the Secrets in `spec.parametersFrom` hold.
+    pub(crate) fn with_secret_values(&self, values: BTreeMap<String, SecretValue>) -> Self {
+        let mut request = self.clone();
+        request.render_settings.secret_values = values;
+        request
+    }
+
+    /// Whether this, which the loader has worked on, is the request that it was `asked`.
+    pub fn answers(&self, asked: &Self) -> bool {
+        match self.render_settings.secret_values.is_empty() {
+            true => self == asked,
+            false => self.with_secret_values(BTreeMap::new()) == *asked,
         }
     }
 

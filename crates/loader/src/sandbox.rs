@@ -42,7 +42,7 @@ const MAX_EXCEEDED: usize = 64;
 const MAX_CHECK_REPLY_BYTES: usize = 8 * MIB;
 
 /// What one candidate may cost.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SandboxLimits {
     /// The memory of the main process.
     pub sandbox_bytes: usize,

@@ -5,9 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::future::select_all;
 use relsync_api::SecretKeyRef;
 use relsync_cluster::{ApiResource, Cluster, Detail, ObjectRef, Query};
+use relsync_model::SecretValue;
 use relsync_store::STORE_LABEL;
 
-use crate::{LoadError, LoadErrorKind};
+use crate::{LoadError, LoadErrorKind, generate::certificate_in};
+
+/// Why the API server did not say what a Secret holds.
+pub(crate) struct Unreadable(pub String);
 
 /// The Secrets of the operator's namespace, with a note of every one that was read.
 pub struct Secrets {
@@ -33,20 +37,59 @@ impl Secrets {
         reference: &SecretKeyRef,
         usual_key: &str,
     ) -> Result<Vec<u8>, String> {
-        let secret = format!("Secret {}/{}", self.namespace, reference.name);
-        let address = ApiResource::secrets().at(&self.namespace, &reference.name);
-        let live = self
-            .management_cluster
-            .get(&address)
-            .await
-            .map_err(|error| format!("cannot read {secret}: {error}"))?;
+        let data = self.data(&reference.name).await.map_err(|it| it.0)?;
+        self.pick(reference, data, usual_key)
+    }
+
+    /// The value of a parameter: the text under one key or, with no key, all of a TLS Secret.
+    pub(crate) async fn parameter(
+        &mut self,
+        reference: &SecretKeyRef,
+    ) -> Result<SecretValue, Unreadable> {
+        let data = self.data(&reference.name).await?;
+        let certificate = data
+            .as_ref()
+            .filter(|_| reference.key.is_none())
+            .and_then(certificate_in);
+        let text = || {
+            let bytes = self.pick(reference, data, "value")?;
+            let not_text = |_| {
+                format!(
+                    "its value in Secret {} is not UTF-8 text; encode it, as in base64",
+                    reference.name
+                )
+            };
+            String::from_utf8(bytes).map(Into::into).map_err(not_text)
+        };
+        Ok(certificate
+            .map_or_else(text, Ok)
+            .map_or_else(SecretValue::Missing, SecretValue::Found))
+    }
+
+    async fn data(&mut self, name: &str) -> Result<Option<BTreeMap<String, Vec<u8>>>, Unreadable> {
+        let address = ApiResource::secrets().at(&self.namespace, name);
+        let live = self.management_cluster.get(&address).await;
+        let live = live.map_err(|error| {
+            Unreadable(format!(
+                "cannot read Secret {}/{name}: {error}",
+                self.namespace
+            ))
+        })?;
         self.read.push((
             address,
             live.as_ref().map(|live| live.meta.resource_version.clone()),
         ));
-        let data = live
-            .ok_or_else(|| format!("{secret} does not exist; create it"))?
-            .secret_data();
+        Ok(live.map(|live| live.secret_data()))
+    }
+
+    fn pick(
+        &self,
+        reference: &SecretKeyRef,
+        data: Option<BTreeMap<String, Vec<u8>>>,
+        usual_key: &str,
+    ) -> Result<Vec<u8>, String> {
+        let secret = format!("Secret {}/{}", self.namespace, reference.name);
+        let data = data.ok_or_else(|| format!("{secret} does not exist; create it"))?;
         pick(data, reference.key.as_deref(), usual_key).map_err(|cause| format!("{secret} {cause}"))
     }
 
@@ -88,7 +131,7 @@ impl Secrets {
     }
 }
 
-fn pick(
+pub(crate) fn pick(
     mut data: BTreeMap<String, Vec<u8>>,
     key: Option<&str>,
     usual_key: &str,

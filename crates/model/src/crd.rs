@@ -12,3 +12,4 @@ mod validator;
 pub use definition::{Comparison, CustomKind, Definition, Reading};
 pub use judge::{Judgement, ShippedObject, StoredObject, validate_manifests};
 pub use validator::ObjectValidator;
+pub(crate) use validator::conform_value;

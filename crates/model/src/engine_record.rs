@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::{UnreadableField, decode_spec};
 
 /// Fields that choose, fetch, render, check or pace a candidate. Repairs do not depend on them.
-const NOT_FOR_REPAIRS: [&str; 16] = [
+const NOT_FOR_REPAIRS: [&str; 19] = [
     "autoUpdate",
     "capabilities",
     "channel",
@@ -18,6 +18,9 @@ const NOT_FOR_REPAIRS: [&str; 16] = [
     "imageMirrors",
     "loadTimeout",
     "maintenanceWindows",
+    "parameterRotations",
+    "parameters",
+    "parametersFrom",
     "patches",
     "profile",
     "pruneLimit",

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, num::NonZeroU32, sync::Arc};
 
 use relsync_api::{Candidate, ChangeKind, HistoryEntry, LoadStep, Time, Warning};
-use relsync_payload::ContentHash;
+use relsync_payload::{ContentHash, ParameterValues};
 use serde::{Deserialize, Serialize};
 
 use crate::RenderSettings;
@@ -176,6 +176,9 @@ pub struct StoredRelease {
     /// Its enabled capabilities, which must stay enabled even if its objects are lost.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub capabilities: BTreeSet<String>,
+    /// The values that it was rendered with.
+    #[serde(default, skip_serializing_if = "ParameterValues::is_empty")]
+    pub parameters: ParameterValues,
 }
 
 /// Where a compressed payload is.

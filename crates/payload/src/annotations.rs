@@ -73,6 +73,11 @@ pub(crate) fn directives(
             "failed-when" => directives.failed_when = Some(value.clone()),
             "capability" => check_names(key, value, '+')?,
             "profile" => check_names(key, value, ',')?,
+            "when" => {
+                return Err(format!(
+                    "{key} needs `parameters` in release.yaml, if only as `parameters: {{}}`; for a chart, set `when` there"
+                ));
+            }
             _ => {
                 return Err(format!(
                     "unknown annotation {key}; after {PREFIX} comes one of {KNOWN}"

@@ -1,7 +1,5 @@
 //! Makes the files of a release image from an author's folder.
 
-use std::collections::BTreeSet;
-
 use semver::Version;
 
 use crate::{
@@ -16,17 +14,31 @@ use crate::{
 pub struct Assembled {
     /// The files, by their paths in the image.
     pub files: Files,
-    /// How many manifests they hold, for all profiles together.
+    /// How many manifests they hold, for all profiles together. With parameters, the most of any example.
     pub objects: usize,
     /// What was skipped, and what looks odd.
     pub warnings: Vec<String>,
     /// The payload that the files hold.
     pub payload: Payload,
-    /// The release under each profile.
+    /// The release under each profile, and for each example that was added.
     pub releases: Vec<Release>,
 }
 
 impl Assembled {
+    /// Checks that `expanded`, which was made from this payload, loads under each of its profiles,
+    /// and lists those of its images that are `wanted`.
+    pub fn add_example(
+        &mut self,
+        expanded: &Payload,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), Problems> {
+        render_each_profile(expanded, &mut self.releases, &mut self.warnings)?;
+        self.objects = self.objects.max(expanded.manifests.len());
+        self.payload.add_images_of(expanded, wanted);
+        self.list_images();
+        Ok(())
+    }
+
     /// Records digests in `image-references`, from where rendering puts them into the objects.
     pub fn pin(&mut self, pins: Pins) {
         self.payload.listed_images.pins.extend(pins);
@@ -48,6 +60,7 @@ impl Assembled {
 }
 
 /// Lays `files` out as the release `version`, once it is sure to load under each of its profiles.
+/// One that declares parameters is only parsed, and [`Assembled::add_example`] renders it.
 ///
 /// Manifests keep their text, comments included, but become UTF-8 with Unix line ends, so that
 /// checkouts on different systems give the same image.
@@ -61,6 +74,10 @@ pub fn assemble(files: Files, version: &Version, limits: &Limits) -> Result<Asse
                 warnings.push(printable(&format!("skipped {name}: {reason}")));
                 continue;
             }
+            Role::ChartArchive => {
+                image.insert(format!("{RELEASE_FOLDER}{name}"), bytes);
+                continue;
+            }
             Role::Template => name,
             _ => format!("{RELEASE_FOLDER}{name}"),
         };
@@ -70,26 +87,14 @@ pub fn assemble(files: Files, version: &Version, limits: &Limits) -> Result<Asse
     }
 
     let mut payload = Payload::parse(image.clone(), Some(&version_text), limits)?;
-    if payload.manifests.is_empty() {
+    if payload.is_empty() {
         let mut problems = Problems::default();
         problems.general("there are no manifests: no .yaml, .yml or .json file holds an object");
         return Err(problems);
     }
-    let (mut seen, mut releases) = (BTreeSet::new(), Vec::new());
-    for profile in payload.profile_choices() {
-        let settings = Settings {
-            profile,
-            image: Some(String::new()),
-            ..Settings::default()
-        };
-        let rendered = payload.render(&settings, &|_, _| None)?;
-        warnings.extend(
-            rendered
-                .warnings
-                .into_iter()
-                .filter(|w| seen.insert(w.clone())),
-        );
-        releases.push(rendered.release);
+    let mut releases = Vec::new();
+    if !payload.needs_parameters() {
+        render_each_profile(&payload, &mut releases, &mut warnings)?;
     }
 
     payload.metadata.version = version.clone();
@@ -106,4 +111,26 @@ pub fn assemble(files: Files, version: &Version, limits: &Limits) -> Result<Asse
     };
     assembled.list_images();
     Ok(assembled)
+}
+
+fn render_each_profile(
+    payload: &Payload,
+    releases: &mut Vec<Release>,
+    warnings: &mut Vec<String>,
+) -> Result<(), Problems> {
+    for profile in payload.profile_choices() {
+        let settings = Settings {
+            profile,
+            image: Some(String::new()),
+            ..Settings::default()
+        };
+        let rendered = payload.render(&settings, &|_, _| None)?;
+        for warning in rendered.warnings {
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+        releases.push(rendered.release);
+    }
+    Ok(())
 }

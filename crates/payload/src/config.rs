@@ -6,8 +6,9 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ImageRules, VersionRange,
+    Chart, Example, ImageRules, Kustomization, Parameters, VersionRange, charts,
     manifest::{Inspector, check_name, check_namespace, split_api_version},
+    parameters,
     text::LineError,
     version,
 };
@@ -57,6 +58,18 @@ pub struct ReleaseConfig {
     /// Corrections to the images that are found in the manifests.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub images: ImageRules,
+    /// What a site may set. Only a release that declares this has its expressions replaced.
+    #[serde(skip_serializing)]
+    pub parameters: Option<Parameters>,
+    /// Values with which the release is checked when it is built.
+    #[serde(skip_serializing)]
+    pub examples: Vec<Example>,
+    /// The Helm charts that it includes.
+    #[serde(skip_serializing)]
+    pub charts: Vec<Chart>,
+    /// The kustomizations that it includes.
+    #[serde(skip_serializing)]
+    pub kustomizations: Vec<Kustomization>,
 }
 
 impl ReleaseConfig {
@@ -80,6 +93,29 @@ impl ReleaseConfig {
         Ok(config.unwrap_or_default())
     }
 
+    /// Without the keys that say how the manifests come about, which a rendered release does not need.
+    pub(crate) fn for_release(&self) -> Self {
+        Self {
+            parameters: None,
+            examples: Vec::new(),
+            charts: Vec::new(),
+            kustomizations: Vec::new(),
+            ..self.clone()
+        }
+    }
+
+    /// The charts in the order in which they are rendered.
+    pub fn charts_by_level(&self) -> Vec<&Chart> {
+        let mut charts = Vec::from_iter(&self.charts);
+        charts.sort_by_key(|chart| chart.level());
+        charts
+    }
+
+    /// Whether the site renders `chart`, and not `relsync build`.
+    pub fn is_rendered_at_site(&self, chart: &Chart) -> bool {
+        self.parameters.is_some() && chart.has_expressions()
+    }
+
     /// What is wrong with the gates, images and health rules.
     pub(crate) fn faults(&self, inspector: &mut Inspector) -> Vec<String> {
         if self.gates.len() > MAX_GATES {
@@ -92,6 +128,15 @@ impl ReleaseConfig {
         }
         let mut taken = BTreeSet::from(CHECK_NAMES);
         let mut faults: Vec<_> = self.images.faults().collect();
+        faults.extend(self.parameters.iter().flat_map(parameters::faults));
+        faults.extend(charts::faults(
+            &self.charts,
+            &self.kustomizations,
+            self.parameters.is_some(),
+        ));
+        if self.parameters.is_none() && !self.examples.is_empty() {
+            faults.push("examples give values to parameters, and there are none".into());
+        }
         for gate in &self.gates {
             let checked = if taken.insert(&gate.name) {
                 gate.check(inspector)

@@ -11,6 +11,9 @@ pub(crate) const TEMPLATE_FOLDER: &str = "manifests/";
 
 pub(crate) const METADATA: &str = "release-metadata";
 pub(crate) const IMAGE_REFERENCES: &str = "image-references";
+pub(crate) const CONFIG: &str = "release.yaml";
+/// How the name of a chart ends that the site renders.
+pub(crate) const CHART_ARCHIVE: &str = ".chart.tgz";
 
 /// The version that authors write, and that the release's own replaces.
 pub const VERSION_PLACEHOLDER: &str = "0.0.1-snapshot";
@@ -24,6 +27,7 @@ pub(crate) enum Role {
     Config,
     Metadata,
     ImageReferences,
+    ChartArchive,
     /// Left out, for this reason.
     Skipped(&'static str),
 }
@@ -40,7 +44,10 @@ pub fn is_payload_file(path: &str) -> bool {
     let name = file_name(path);
     let extension = name.rsplit_once('.').unwrap_or_default().1;
     let is = |known: &&str| extension.eq_ignore_ascii_case(known);
-    ["yaml", "yml", "json"].iter().any(is) || name == METADATA || name == IMAGE_REFERENCES
+    ["yaml", "yml", "json"].iter().any(is)
+        || name == METADATA
+        || name == IMAGE_REFERENCES
+        || name.ends_with(CHART_ARCHIVE)
 }
 
 pub(crate) fn file_name(path: &str) -> &str {
@@ -80,25 +87,40 @@ pub(crate) fn entries(files: Files) -> Vec<Entry> {
     files.into_iter().filter_map(entry).collect()
 }
 
+pub(crate) fn is_hidden(path: &str) -> bool {
+    path.split('/')
+        .any(|part| part.starts_with('.') || part == "__MACOSX")
+}
+
+pub(crate) fn holds_manifests(path: &str) -> bool {
+    role(path) == Role::Manifests
+}
+
+pub(crate) fn is_config(path: &str) -> bool {
+    role(path) == Role::Config
+}
+
 fn role(path: &str) -> Role {
-    let is_hidden = |part: &str| part.starts_with('.') || part == "__MACOSX";
     let name = file_name(path).to_ascii_lowercase();
     match name.as_str() {
-        _ if path.split('/').any(is_hidden) => Role::Skipped("it is hidden"),
+        _ if is_hidden(path) => Role::Skipped("it is hidden"),
         _ if path == METADATA => Role::Metadata,
         _ if path == IMAGE_REFERENCES => Role::ImageReferences,
         "release.yaml" | "release.yml" if !path.contains('/') => Role::Config,
-        "kustomization.yaml" | "kustomization.yml" => {
-            Role::Skipped("it is for Kustomize; to apply it, pipe in `kustomize build`")
-        }
-        "chart.yaml" => Role::Skipped("it is for Helm; to apply it, pipe in `helm template`"),
+        "kustomization.yaml" | "kustomization.yml" => Role::Skipped(
+            "it is for Kustomize; to apply it, list its folder under `kustomizations` in release.yaml",
+        ),
+        "chart.yaml" => Role::Skipped(
+            "it is for Helm; to apply it, list its folder under `charts` in release.yaml",
+        ),
+        _ if name.ends_with(CHART_ARCHIVE) => Role::ChartArchive,
         _ if name.contains('.') && is_payload_file(path) => Role::Manifests,
         _ => Role::Skipped("its name does not end in .yaml, .yml or .json"),
     }
 }
 
 /// Replaces each [`VERSION_PLACEHOLDER`] that is not the tail of another version.
-pub(crate) fn fill_in_version(text: &str, version: &str) -> String {
+pub fn fill_in_version(text: &str, version: &str) -> String {
     let mut filled = String::with_capacity(text.len());
     let mut rest = text;
     while let Some((before, after)) = rest.split_once(VERSION_PLACEHOLDER) {

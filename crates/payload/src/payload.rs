@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, fmt};
 use semver::Version;
 
 use crate::metadata::{ListedImages, Metadata};
-use crate::{Images, Limits, ReleaseConfig, annotations, images, manifest::Manifest};
+use crate::{
+    Images, Limits, ParameterValues, ReleaseConfig, annotations, deferred::Deferred, images,
+    manifest::Manifest,
+};
 
 /// The manifests of a release, for every profile and capability.
 #[derive(Clone)]
@@ -14,7 +17,13 @@ pub struct Payload {
     pub(crate) config: ReleaseConfig,
     /// In the order of files and documents.
     pub(crate) manifests: Vec<Manifest>,
+    /// Set until a payload that declares parameters is expanded.
+    pub(crate) deferred: Option<Deferred>,
+    /// The values that it was expanded with.
+    pub(crate) parameters: ParameterValues,
     pub(crate) listed_images: ListedImages,
+    /// The images of its expansions, as they are written.
+    pub(crate) example_images: Images,
 
     pub(crate) openshift: bool,
     pub(crate) limits: Limits,
@@ -36,7 +45,47 @@ impl Payload {
             .map(|(group, version, kind)| {
                 (group.to_string(), version.to_string(), kind.to_string())
             })
+            .chain(
+                self.deferred
+                    .iter()
+                    .flat_map(|it| &it.documents)
+                    .filter_map(|it| it.kind.clone()),
+            )
             .collect()
+    }
+
+    /// Whether no site could get an object from it.
+    pub fn is_empty(&self) -> bool {
+        self.manifests.is_empty()
+            && self
+                .deferred
+                .as_ref()
+                .is_none_or(|it| it.documents.is_empty() && it.archives.is_empty())
+    }
+
+    /// Counts the images of `expanded`, which was made from this payload, among its own, if they are `wanted`.
+    pub fn add_images_of(&mut self, expanded: &Self, wanted: impl Fn(&str) -> bool) {
+        for (image, uses) in images::find(&expanded.manifests)
+            .into_iter()
+            .filter(|(image, _)| wanted(image))
+        {
+            self.example_images.entry(image).or_default().extend(uses);
+        }
+    }
+
+    /// The values that it was expanded with.
+    pub fn parameter_values(&self) -> &ParameterValues {
+        &self.parameters
+    }
+
+    /// The values with which its author checks it.
+    pub fn examples(&self) -> &[crate::Example] {
+        &self.config.examples
+    }
+
+    /// Whether it has the list of its images that `relsync build` writes.
+    pub fn lists_images(&self) -> bool {
+        !self.listed_images.by_name.is_empty()
     }
 
     /// The single versions that may update to it.
@@ -59,7 +108,7 @@ impl Payload {
             .iter()
             .chain(listed.by_name.values());
         let extra = extra.map(|image| (image.clone(), Vec::new()));
-        for (image, uses) in images::find(&self.manifests).into_iter().chain(extra) {
+        for (image, uses) in self.found_images().into_iter().chain(extra) {
             if !self.config.images.excludes(&image) {
                 let image = listed.pins.get(&image).cloned().unwrap_or(image);
                 images.entry(image).or_default().extend(uses);
@@ -68,12 +117,25 @@ impl Payload {
         images
     }
 
+    fn found_images(&self) -> Images {
+        let mut found = images::find(&self.manifests);
+        for (image, uses) in &self.example_images {
+            let known = found.entry(image.clone()).or_default();
+            for place in uses {
+                if !known.contains(place) {
+                    known.push(place.clone());
+                }
+            }
+        }
+        found
+    }
+
     /// The images that the manifests name and `release.yaml` excludes.
     pub fn excluded_images(&self) -> Vec<String> {
         if self.config.images.exclude.is_empty() {
             return Vec::new();
         }
-        let found = images::find(&self.manifests).into_keys();
+        let found = self.found_images().into_keys();
         found
             .filter(|image| self.config.images.excludes(image))
             .collect()

@@ -78,6 +78,13 @@ impl Problems {
         self.kept.is_empty()
     }
 
+    /// Replaces each cause.
+    pub(crate) fn rewrite(&mut self, change: impl Fn(&str) -> String) {
+        self.kept
+            .iter_mut()
+            .for_each(|problem| problem.cause = change(&problem.cause));
+    }
+
     /// Ends a stage of work: an error if it found any fault.
     pub(crate) fn finish(&mut self) -> Result<(), Self> {
         if self.is_empty() {

@@ -10,7 +10,9 @@ use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ContentHash, Directives, ObjectId, Origin, ReleaseConfig, is_default};
+use crate::{
+    ContentHash, Directives, ObjectId, Origin, ParameterValues, ReleaseConfig, is_default,
+};
 
 /// The objects of one payload as one cluster gets them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl Release {
             metadata: BTreeMap::new(),
             capabilities: Capabilities::default(),
             default_namespace: "default".to_owned(),
+            parameters: ParameterValues::default(),
         };
         Self {
             info,
@@ -80,6 +83,9 @@ pub struct ReleaseInfo {
     pub capabilities: Capabilities,
     /// The namespace given to namespaced objects that name none.
     pub default_namespace: String,
+    /// The values that it was rendered with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parameters: ParameterValues,
 }
 
 /// The optional parts of a release.

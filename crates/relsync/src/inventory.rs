@@ -7,7 +7,7 @@ use relsync_api::ClusterReleaseSpec;
 use relsync_applier::{Health, HealthJudge};
 use relsync_cluster::{ApiError, ApiResource, Cluster, Live};
 use relsync_model::{ApplyPolicy, Baseline, InventoryEntry};
-use relsync_payload::ObjectId;
+use relsync_payload::{ObjectId, Redactor};
 use serde::Serialize;
 
 const CONCURRENCY: usize = 16;
@@ -130,6 +130,10 @@ pub async fn read(
         {
             report.cause = Some(cause);
         }
+    }
+    let redactor = Redactor::new(baseline.revisions().map(|it| &it.release.info.parameters));
+    for cause in reports.iter_mut().filter_map(|it| it.cause.as_mut()) {
+        *cause = redactor.text(cause);
     }
     reports
 }

@@ -19,11 +19,14 @@ impl LimitArgs {
         relsync_loader::Options {
             source_limits: self.source(),
             payload_limits: self.payload(),
-            capacity: relsync_loader::Capacity::with_processes(
-                self.changed(relsync_loader::SandboxLimits::set),
-            ),
+            capacity: relsync_loader::Capacity::with_processes(self.sandbox()),
             ..Default::default()
         }
+    }
+
+    /// The caps on a child process.
+    pub fn sandbox(&self) -> relsync_loader::SandboxLimits {
+        self.changed(relsync_loader::SandboxLimits::set)
     }
 
     /// The caps on parsing.

@@ -11,14 +11,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use clap::ValueEnum;
-use relsync_payload::{Object, Origin, Payload, Release};
+use relsync_payload::{Object, Origin, Payload, Release, SYSTEM_NAMESPACES};
 use serde::Serialize;
 use serde_json::Value;
 
+pub use schemas::KUBERNETES;
 pub use update::check_update;
-
-/// The namespaces that every cluster has.
-const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]

@@ -72,6 +72,28 @@ impl RegistryArgs {
         Ok(Client::new(self.options()?, limits)?)
     }
 
+    /// The flags with which `helm pull` reaches the registry of `reference` as relsync would.
+    pub fn helm_flags(&self, reference: &str) -> Vec<String> {
+        let files = [
+            ("registry-config", &self.registry_config),
+            ("ca-file", &self.registry_ca),
+            ("cert-file", &self.registry_client_cert),
+            ("key-file", &self.registry_client_key),
+        ];
+        let files = files
+            .into_iter()
+            .filter_map(|(flag, path)| Some(format!("--{flag}={}", path.as_ref()?.display())));
+        let host = reference.split([':', '/']).next().unwrap_or_default();
+        let is_loopback = host == "localhost"
+            || host
+                .parse::<std::net::IpAddr>()
+                .is_ok_and(|it| it.is_loopback());
+        let is_plain = self.plain_http || (is_loopback && self.registry_ca.is_none());
+        files
+            .chain(is_plain.then(|| "--plain-http".to_owned()))
+            .collect()
+    }
+
     pub fn options(&self) -> anyhow::Result<RegistryOptions> {
         let config = match &self.registry_config {
             Some(path) => Some(path.clone()),

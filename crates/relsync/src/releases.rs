@@ -19,6 +19,9 @@ const OBSERVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The ClusterReleases of one cluster.
 pub struct Releases(Cluster);
 
+/// Fields of a spec, each with its new value or with none, to remove it.
+pub type Fields<'a> = Vec<(&'a str, Option<Value>)>;
+
 /// Whether `new` asks for what `old` does.
 pub fn is_repeated(old: &DesiredUpdate, new: &DesiredUpdate) -> bool {
     *old == DesiredUpdate {
@@ -139,6 +142,16 @@ impl Releases {
         seen: &ClusterRelease,
         update: Option<&DesiredUpdate>,
     ) -> anyhow::Result<ClusterRelease> {
+        self.request_with(seen, update, Vec::new()).await
+    }
+
+    /// As [`Self::request`], replacing the fields in `more` with the same write.
+    pub async fn request_with(
+        &self,
+        seen: &ClusterRelease,
+        update: Option<&DesiredUpdate>,
+        mut more: Fields<'_>,
+    ) -> anyhow::Result<ClusterRelease> {
         let mut update = update.cloned();
         if let Some((new, old)) = update.as_mut().zip(seen.spec.desired_update.as_ref())
             && is_repeated(old, new)
@@ -151,8 +164,8 @@ impl Releases {
             let is_rejected = accepted.is_some_and(|it| it.status == false.into());
             new.attempt = old.attempt.wrapping_add(is_rejected.into());
         }
-        self.set(seen, "desiredUpdate", update.map(|it| json!(it)))
-            .await
+        more.push(("desiredUpdate", update.map(|it| json!(it))));
+        self.set_all(seen, more).await
     }
 
     /// Replaces or removes one field of the spec, unless the spec has changed since `seen` was read.
@@ -162,18 +175,25 @@ impl Releases {
         field: &str,
         value: Option<Value>,
     ) -> anyhow::Result<ClusterRelease> {
-        let (name, generation, path) = (
-            name(seen),
-            seen.metadata.generation,
-            format!("/spec/{field}"),
-        );
-        let mut patch = vec![
-            json!({"op": "test", "path": "/metadata/generation", "value": generation}),
-            json!({"op": "add", "path": path, "value": value}),
-        ];
-        if value.is_none() {
-            // After the add, since removing a field that is absent is an error.
-            patch.push(json!({"op": "remove", "path": path}));
+        self.set_all(seen, vec![(field, value)]).await
+    }
+
+    /// As [`Self::set`], for several fields at once.
+    pub async fn set_all(
+        &self,
+        seen: &ClusterRelease,
+        fields: Fields<'_>,
+    ) -> anyhow::Result<ClusterRelease> {
+        let (name, generation) = (name(seen), seen.metadata.generation);
+        let mut patch =
+            vec![json!({"op": "test", "path": "/metadata/generation", "value": generation})];
+        for (field, value) in fields {
+            let path = format!("/spec/{field}");
+            patch.push(json!({"op": "add", "path": path, "value": value}));
+            if value.is_none() {
+                // After the add, since removing a field that is absent is an error.
+                patch.push(json!({"op": "remove", "path": path}));
+            }
         }
         let patch = patch.into();
         match self.0.patch(&address(name), Patch::Json(&patch)).await {

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use relsync_api::{ClusterReleaseSpec, Key, NameRef};
 use relsync_source::Policy;
 
-use crate::input::read_patches;
+use crate::{input::read_patches, parameter_args::ParameterArgs};
 
 /// Each flag that is given replaces one field of a spec.
 #[derive(clap::Args)]
@@ -30,12 +30,18 @@ pub struct SpecArgs {
     /// Use HTTP for the registry if HTTPS cannot connect
     #[arg(long)]
     plain_http: bool,
+    #[command(flatten)]
+    parameters: ParameterArgs,
 }
 
 impl SpecArgs {
     /// Whether the flags say whose signature to trust.
     pub fn has_trust(&self) -> bool {
         self.insecure_skip_verify || !self.key.is_empty()
+    }
+
+    pub fn has_parameters(&self) -> bool {
+        !self.parameters.is_empty()
     }
 
     pub fn require_trust(&self) -> anyhow::Result<()> {
@@ -46,7 +52,10 @@ impl SpecArgs {
         Ok(())
     }
 
-    pub fn apply_to(&self, spec: &mut ClusterReleaseSpec) -> anyhow::Result<()> {
+    /// `texts` are the parameters that are known to be strings.
+    pub fn apply_to(&self, spec: &mut ClusterReleaseSpec, texts: &[String]) -> anyhow::Result<()> {
+        self.parameters
+            .apply_to(spec, |name| texts.iter().any(|it| it == name))?;
         if self.has_trust() {
             let read = |path: &PathBuf| {
                 public_key(path).with_context(|| format!("--key {}", path.display()))

@@ -74,6 +74,13 @@ impl Stored {
         })
     }
 
+    pub async fn kept_values(&self) -> anyhow::Result<relsync_model::ValuesRecord> {
+        self.store
+            .kept_values(&self.record)
+            .await
+            .map_err(unreadable)
+    }
+
     pub async fn baseline(&self) -> anyhow::Result<Baseline> {
         let accepted = self
             .store
@@ -126,6 +133,33 @@ impl Stored {
         let target = relsync_engine::target_of(&spec, releases.cluster(), &self.namespace).await?;
         Ok(target.as_operator())
     }
+}
+
+/// The parameters that are strings in the accepted release. A user who may not read the store gets none.
+pub async fn text_parameters(releases: &Releases, release: &ClusterRelease) -> Vec<String> {
+    let args = StoreArgs {
+        operator_namespace: None,
+    };
+    let store = Store::new(
+        releases.cluster(),
+        args.namespace(Some(release)),
+        crate::releases::name(release),
+    );
+    let record = store
+        .loader_record()
+        .read()
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let values = record
+        .accepted()
+        .into_iter()
+        .flat_map(|it| &it.parameters.values);
+    values
+        .filter(|(_, it)| it.value.is_string())
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn unreadable(error: StoreError) -> anyhow::Error {

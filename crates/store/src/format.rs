@@ -50,6 +50,10 @@ impl Versioned for relsync_model::ChannelRecord {
     const NEWEST_FORMAT: u32 = 1;
 }
 
+impl Versioned for relsync_model::ValuesRecord {
+    const NEWEST_FORMAT: u32 = 1;
+}
+
 impl Versioned for ApplierRecord {
     const NEWEST_FORMAT: u32 = 1;
 }

@@ -19,6 +19,7 @@ mod record;
 mod releases;
 mod secrets;
 mod stored_objects;
+mod values;
 mod watch;
 
 pub use decider::{Decider, Observed};

@@ -51,7 +51,7 @@ impl Store {
             .map(|head| head.history))
     }
 
-    fn record<T>(&self, part: &'static str) -> Record<T> {
+    pub(crate) fn record<T>(&self, part: &'static str) -> Record<T> {
         Record {
             store: self.clone(),
             part,

@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, sync::Arc};
 use relsync_api::HistoryEntry;
 use relsync_cluster::off_thread;
 use relsync_model::{AcceptanceInfo, BlobRef, LoaderRecord, PayloadRef, StoredRelease};
-use relsync_payload::Release;
+use relsync_payload::{ParameterValues, Release};
 
 use crate::{
     PayloadInput, Record, Store, StoreError, StoreWatch,
@@ -106,6 +106,7 @@ impl Store {
     }
 
     async fn write_release(&self, new: NewRelease) -> Result<StoredRelease, StoreError> {
+        self.keep_values(&new.release.info.parameters).await?;
         let release = new.release.clone();
         let packed = off_thread(move || stored_objects::pack(&release)).await;
         let objects = self.write_blob(RELEASE_PART, &packed).await?;
@@ -123,6 +124,10 @@ impl Store {
                 .filter(|format| format.get() > FIRST_FORMAT),
             payload,
             capabilities: info.capabilities.enabled.clone(),
+            parameters: ParameterValues {
+                values: info.parameters.values.clone(),
+                ..ParameterValues::default()
+            },
         })
     }
 }
@@ -174,6 +179,9 @@ impl Record<LoaderRecord> {
                 PayloadRef::Inline(_) => false,
             });
         }
+        self.store
+            .keep_values(&accepted.release.info.parameters)
+            .await?;
         self.write(record.clone()).await?;
         Ok(record)
     }

@@ -8,8 +8,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use relsync_payload::{
-    Capabilities, Directives, Gate, GateObject, HealthRule, ImageRules, Object, Release,
-    ReleaseConfig, ReleaseInfo, VersionRange,
+    Capabilities, Directives, Gate, GateObject, HealthRule, ImageRules, Object, ParameterValues,
+    Release, ReleaseConfig, ReleaseInfo, VersionRange,
 };
 use semver::Version;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,7 @@ use crate::{blob, format::FIRST_FORMAT};
 pub(crate) fn pack(release: &Release) -> Vec<u8> {
     blob::pack(&StoredObjects {
         info: release.info.clone().into(),
+        parameters: release.info.parameters.clone(),
         images: release.info.config.images.clone(),
         objects: Cow::Borrowed(&release.objects),
     })
@@ -27,7 +28,7 @@ pub(crate) fn pack(release: &Release) -> Vec<u8> {
 pub(crate) fn unpack(packed: &[u8]) -> Result<Release, String> {
     let stored: StoredObjects = blob::unpack(packed)?;
     let mut info = ReleaseInfo::from(stored.info);
-    info.config.images = stored.images;
+    (info.config.images, info.parameters) = (stored.images, stored.parameters);
     Ok(Release {
         info,
         objects: stored.objects.into_owned(),
@@ -54,7 +55,9 @@ pub(crate) fn format_of(release: &Release) -> u32 {
         } = object.directives;
         format_if(failed_when.is_some())
     };
-    let of_config = format_if(!release.info.config.health.is_empty());
+    // It would also show secret values, and forget the site's parameters at its next write.
+    let of_config =
+        format_if(!release.info.config.health.is_empty() || !release.info.parameters.is_empty());
     (release.objects.iter().map(of_object)).fold(of_config, u32::max)
 }
 
@@ -64,6 +67,8 @@ struct StoredObjects<'a> {
     /// Only a preflight check reads these, so a format 1 reader may ignore them.
     #[serde(default, skip_serializing_if = "is_default")]
     images: ImageRules,
+    #[serde(default, skip_serializing_if = "is_default")]
+    parameters: ParameterValues,
     objects: Cow<'a, [Object]>,
 }
 
@@ -136,23 +141,29 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Converts between a type and its stored form, both ways. A field that either lacks fails to compile.
+/// Converts between a type and its stored form, both ways. A field that either lacks fails to compile,
+/// unless it is listed as `apart`: stored elsewhere, or empty in a rendered release.
 macro_rules! stored_as {
-    ($live:ident, $stored:ident: $($field:ident),* $(; each $list:ident)*) => {
-        stored_as!(@from $live, $stored: $($field),* $(; $list)*);
-        stored_as!(@from $stored, $live: $($field),* $(; $list)*);
-    };
-    (@from $from:ident, $to:ident: $($field:ident),* $(; $list:ident)*) => {
-        impl From<$from> for $to {
-            fn from($from { $($field,)* $($list,)* }: $from) -> Self {
-                Self { $($field: $field.into(),)* $($list: $list.into_iter().map(Into::into).collect(),)* }
+    ($live:ident, $stored:ident: $($field:ident),* $(; each $($list:ident),*)? $(; apart $($apart:ident),*)?) => {
+        impl From<$live> for $stored {
+            fn from($live { $($field,)* $($($list,)*)? $($($apart: _,)*)? }: $live) -> Self {
+                Self { $($field: $field.into(),)* $($($list: $list.into_iter().map(Into::into).collect(),)*)? }
+            }
+        }
+        impl From<$stored> for $live {
+            fn from($stored { $($field,)* $($($list,)*)? }: $stored) -> Self {
+                Self {
+                    $($field: $field.into(),)*
+                    $($($list: $list.into_iter().map(Into::into).collect(),)*)?
+                    $($($apart: Default::default(),)*)?
+                }
             }
         }
     };
 }
 
-stored_as!(ReleaseInfo, StoredInfo: version, previous, config, metadata, capabilities, default_namespace);
-stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata, images; each gates; each health);
+stored_as!(ReleaseInfo, StoredInfo: version, previous, config, metadata, capabilities, default_namespace; apart parameters);
+stored_as!(ReleaseConfig, StoredConfig: update_from, kubernetes_version, previous, metadata, images; each gates, health; apart parameters, examples, charts, kustomizations);
 stored_as!(HealthRule, StoredHealthRule: group, kind, ready, failed);
 stored_as!(Gate, StoredGate: name, object, condition, from, message);
 stored_as!(GateObject, StoredGateObject: api_version, kind, namespace, name);

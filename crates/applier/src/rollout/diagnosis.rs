@@ -81,7 +81,7 @@ impl Rollout {
                 let object = &mut self.objects[index];
                 match cause {
                     Ok(cause) if needs_diagnosis(object) => {
-                        object.health.cause = cause.map(Into::into)
+                        object.health.cause = cause.map(|it| self.redactor.text(&it).into())
                     }
                     Ok(_) => {}
                     Err(error) => {

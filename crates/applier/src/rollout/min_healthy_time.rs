@@ -203,7 +203,7 @@ impl Rollout {
         let length = self.policy.rollout.min_healthy_time;
         let rule = format!("must stay healthy for {length} (minHealthyTime)");
         let message = match &wait.interruption {
-            Some(why) => format!("{why}; {rule}"),
+            Some(why) => format!("{}; {rule}", self.redactor.text(why)),
             None => rule,
         };
         Some((wait.shown.filter(|_| is_waiting)?, message))

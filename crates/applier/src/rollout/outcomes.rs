@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::{
     Rollout,
     object_state::{Failure, Lifecycle, ObjectIssue},
+    redaction,
     summary::RECOVERY,
 };
 use crate::{
@@ -40,7 +41,8 @@ const ABSENCE_CHECK: Backoff = Backoff {
 };
 
 impl Rollout {
-    pub fn finish(&mut self, result: ReconcileResult, now: Instant) {
+    pub fn finish(&mut self, mut result: ReconcileResult, now: Instant) {
+        redaction::of_result(&self.redactor, &mut result);
         let index = result.token;
         self.work_queue.finish(index);
         if let Some(seen) = &result.seen {

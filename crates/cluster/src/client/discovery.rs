@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use parking_lot::Mutex;
 use relsync_payload::ObjectId;
@@ -16,6 +17,8 @@ use crate::{
 
 /// Lets all the objects that wait for one CRD share their look-ups.
 const MISS_TTL: Duration = Duration::from_millis(250);
+/// How many groups are looked up at a time.
+const LOOKUPS: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Discovery(Mutex<HashMap<String, Arc<Group>>>);
@@ -128,6 +131,29 @@ impl Cluster {
             }
         }
         Ok(None)
+    }
+
+    /// Every served kind. A group that does not answer, as behind a dead APIService, is listed with no kinds.
+    pub async fn served_apis(&self) -> Result<Vec<(String, Vec<ApiResource>)>, ApiError> {
+        let call = Call::new(Method::GET, "/apis".into());
+        let listed: serde_json::Value = self.as_operator().json(call).await?;
+        let groups = listed["groups"].as_array().into_iter().flatten();
+        let versions: Vec<_> = (groups.flat_map(|it| it["versions"].as_array()).flatten())
+            .filter_map(|version| version["groupVersion"].as_str())
+            .chain(["v1"])
+            .map(str::to_owned)
+            .collect();
+        let look_up = |api_version: String| async move {
+            match self.discover(&api_version).await {
+                Err(error) if error.code() == Some(503) => Ok((api_version, Vec::new())),
+                kinds => Ok((api_version, kinds?.into_values().collect())),
+            }
+        };
+        stream::iter(versions)
+            .map(look_up)
+            .buffered(LOOKUPS)
+            .try_collect()
+            .await
     }
 
     /// Drops what is known about `resource`'s group, after a sign that it is out of date.

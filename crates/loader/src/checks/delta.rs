@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::HashMap, sync::OnceLock};
 
 use relsync_cluster::{ApiResource, ObjectRef};
 use relsync_model::{ApplyPolicy, Baseline, Intent, InventoryEntry};
-use relsync_payload::{Object, ObjectId, Release};
+use relsync_payload::{Object, ObjectId, Redactor, Release};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -22,6 +22,7 @@ pub(crate) struct Delta<'a> {
     /// Whether the candidate is the accepted release, so that no new rollout would begin.
     is_accepted: bool,
     dropped: OnceLock<Vec<ObjectId>>,
+    redactor: Redactor,
 }
 
 fn shipped(release: &Release) -> impl Iterator<Item = &Object> {
@@ -46,6 +47,12 @@ impl<'a> Delta<'a> {
             inventory: existing.map(|entry| (&entry.id, entry)).collect(),
             after: candidate.objects.iter().map(by_id).collect(),
             dropped: OnceLock::new(),
+            redactor: Redactor::new(
+                baseline
+                    .revisions()
+                    .map(|it| &it.release.info.parameters)
+                    .chain([&candidate.info.parameters]),
+            ),
             is_accepted: baseline
                 .accepted
                 .as_ref()
@@ -55,6 +62,11 @@ impl<'a> Delta<'a> {
 
     pub fn policy(&self) -> &'a ApplyPolicy {
         self.policy
+    }
+
+    /// Hides the secret values of the candidate, and of all that is installed.
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
     }
 
     /// The candidate's objects, in apply order.

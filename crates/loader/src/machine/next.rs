@@ -157,7 +157,7 @@ pub(super) fn requirement(state: &LoaderState, request: &Request) -> Requirement
 fn recover(lost: &Lost, requested: &RenderSettings) -> Requirement {
     let settings = match (&lost.info, &lost.settings_id) {
         (Some(info), _) => &info.render_settings,
-        (None, Some(id)) if *id != requested.id().to_string() => {
+        (None, Some(id)) if *id != requested.public_id().to_string() => {
             return Requirement::Unresolved("the store has lost the accepted release, and the render settings have changed since it was accepted; change them back, or set spec.desiredUpdate.force to go on with these".into());
         }
         (None, _) => requested,

@@ -59,6 +59,7 @@ impl Machine {
             self.history
                 .insert(0, serde_json::from_value(entry).unwrap());
             let stored = StoredRelease {
+                parameters: Default::default(),
                 version: release.info.version.clone(),
                 info,
                 objects: BlobRef {

@@ -43,7 +43,24 @@ impl<'a> Attempt<'a> {
             (Ok(loaded), _) => loaded,
             (Err(error), _) => self.with_earlier_settings(&error).await.ok_or(error)?,
         };
-        self.cache.rendered = Some((requested.clone(), loaded.clone()));
+        // Until a value is accepted, the Secret that it should be taken from may still appear.
+        let is_kept = |name: &String| {
+            self.input
+                .state
+                .record
+                .stored()
+                .iter()
+                .any(|it| it.parameters.values.contains_key(name))
+        };
+        if loaded
+            .release
+            .info
+            .parameters
+            .kept()
+            .all(|(name, ..)| is_kept(name))
+        {
+            self.cache.rendered = Some((requested.clone(), loaded.clone()));
+        }
         Ok(loaded)
     }
 
@@ -84,6 +101,7 @@ impl<'a> Attempt<'a> {
         StoredReleases {
             context: self.input.context,
             state: self.input.state,
+            is_forced: self.input.request.is_forced(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use relsync_model::{RenderSettings, Signer, StoredRelease, truncate};
+use relsync_model::{RenderSettings, Signer, StoredRelease, parameters::Undeclared, truncate};
 use relsync_source::Reference;
 use relsync_store::{PayloadInput, Store, StoreError};
 use tokio::time::timeout;
@@ -12,7 +12,7 @@ use crate::{
     candidate::{Loaded, has_payload},
     held_payload::HeldPayload,
     machine::{LoaderState, Rollback},
-    render,
+    render::{self, SiteHistory},
 };
 
 /// Other candidates may keep the sandbox busy, and a rollback can do without it.
@@ -23,6 +23,8 @@ const ROLLBACK_RENDER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct StoredReleases<'a> {
     pub context: &'a LoadContext,
     pub state: &'a LoaderState,
+    /// Whether the request has `force`.
+    pub is_forced: bool,
 }
 
 impl<'a> StoredReleases<'a> {
@@ -53,6 +55,20 @@ impl<'a> StoredReleases<'a> {
         let stored = self
             .revisions(image)
             .find(|it| it.info.render_settings == *settings)?;
+        // Rendering it now would use the values that have been rotated since.
+        if stored.parameters.kept().next().is_some() {
+            let newest = self
+                .context
+                .store()
+                .kept_values(&self.state.record)
+                .await
+                .ok()?;
+            if stored.parameters.kept().any(|(name, value, _)| {
+                newest.values.get(name).is_some_and(|it| it.value != *value)
+            }) {
+                return None;
+            }
+        }
         let loaded = self.as_accepted(stored, image).await.ok()?;
         // Rendering it now would add the capabilities that have come into use since.
         let capabilities = &loaded.release.info.capabilities;
@@ -130,6 +146,21 @@ impl<'a> StoredReleases<'a> {
         within_rollback_timeout(render).await
     }
 
+    fn site_history(self, image: &Reference) -> SiteHistory<'a> {
+        let is_lost = self.state.lost.is_some();
+        SiteHistory {
+            record: &self.state.record,
+            undeclared: match self.state.accepted() {
+                Some(it) if has_payload(&it.info, image) => {
+                    Undeclared::RefuseMisspelt(&it.info.render_settings)
+                }
+                _ if is_lost || self.revisions(image).next().is_some() => Undeclared::Ignore,
+                _ => Undeclared::Refuse,
+            },
+            may_generate: !is_lost || self.is_forced,
+        }
+    }
+
     /// Renders `payload` with `settings`, and with the capabilities that are in use.
     pub async fn render(
         self,
@@ -140,8 +171,9 @@ impl<'a> StoredReleases<'a> {
         settings: &RenderSettings,
     ) -> Result<Loaded, LoadError> {
         let (name, in_use) = (image.to_string(), self.state.capabilities_in_use());
+        let history = self.site_history(image);
         let (release, reservation) =
-            render::render(self.context, payload, &name, settings, in_use).await?;
+            render::render(self.context, payload, &name, settings, in_use, history).await?;
         Ok(Loaded {
             image: image.clone(),
             signers,

@@ -204,7 +204,9 @@ fn with_states(
             estimate
         }
     };
-    let states = redact::comparable(&change.id, [before, after]);
+    let mut states = redact::comparable(&change.id, [before, after]);
+    delta.redactor().states(&mut states);
+    change.note = change.note.map(|note| delta.redactor().text(&note));
     if states[0] != states[1] || change.action == Action::Recreate {
         return Some(Change {
             states: Some(states),

@@ -55,3 +55,22 @@ impl ObjectValidator {
             .collect()
     }
 }
+
+/// Gives `value` the defaults of `schema`, and says what is wrong with it. Each sentence starts with `name`.
+pub(crate) fn conform_value(name: &str, value: &mut Value, schema: Value) -> Vec<String> {
+    let structural = json!({"properties": {ROOT: schema}});
+    let schema = match Schema::compile(&structural) {
+        Ok(schema) => schema,
+        Err(cause) => return vec![format!("{name} cannot be checked, since {cause}")],
+    };
+    let mut wrapped = json!({ROOT: value.take()});
+    let effects = shape::conform(&mut wrapped, &Value::Null, &structural);
+    let unknown = (effects.lost.into_iter()).map(|path| format!("{path} is not a known field"));
+    let violations = schema
+        .violations(&wrapped)
+        .into_iter()
+        .chain(effects.violations);
+    *value = wrapped[ROOT].take();
+    let problems = unknown.chain(violations.map(|it| format!("{} {}", it.path, it.cause)));
+    problems.map(|text| text.replacen(ROOT, name, 1)).collect()
+}

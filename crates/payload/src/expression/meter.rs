@@ -13,7 +13,7 @@ use std::{
 
 use cel::{
     Context, ExecutionError, IdedExpr, Value,
-    common::ast::{CallExpr, EntryExpr, Expr, operators},
+    common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators},
     objects::Key,
 };
 
@@ -31,8 +31,7 @@ const DEADLINE: Duration = Duration::from_secs(1);
 
 const MAX_TREE_DEPTH: usize = 96;
 
-const GLOBALS: [&str; 12] = [
-    "self",
+const GLOBALS: [&str; 11] = [
     "optional",
     "bool",
     "bytes",
@@ -98,23 +97,75 @@ fn size(value: &Value) -> usize {
         }
 }
 
-/// Adds the charges to `tree`, and rejects variables that will not exist.
-pub(super) fn instrument(tree: &mut IdedExpr) -> Result<(), String> {
-    visit(tree, &mut GLOBALS.map(str::to_owned).to_vec(), 0)
+/// The variables that an expression may use.
+pub(super) struct Variables {
+    pub names: &'static [&'static str],
+    /// What to tell whoever uses another.
+    pub hint: &'static str,
 }
 
-fn visit(node: &mut IdedExpr, scope: &mut Vec<String>, depth: usize) -> Result<(), String> {
+/// One use of a variable.
+#[derive(Clone)]
+pub(crate) struct Read {
+    pub variable: String,
+    /// The field that is taken from it; `None` if it is used whole.
+    pub field: Option<String>,
+    /// The field may be missing, as in `has(a.b)` or `a.?b`.
+    pub is_optional: bool,
+}
+
+struct Scope<'a> {
+    variables: &'a Variables,
+    /// The variables of the loops around the node.
+    locals: Vec<String>,
+    reads: Vec<Read>,
+}
+
+impl Scope<'_> {
+    /// Notes that `field` is taken from `operand`, which has just been visited.
+    fn select(&mut self, operand: &IdedExpr, field: &str, is_optional: bool) {
+        if let (Expr::Ident(name), Some(read)) = (&operand.expr, self.reads.last_mut())
+            && !self.locals.contains(name)
+            && read.variable == *name
+        {
+            (read.field, read.is_optional) = (Some(field.to_owned()), is_optional);
+        }
+    }
+}
+
+/// Adds the charges to `tree`, and rejects variables that will not exist. Returns the uses of the others.
+pub(super) fn instrument(tree: &mut IdedExpr, variables: &Variables) -> Result<Vec<Read>, String> {
+    let mut scope = Scope {
+        variables,
+        locals: Vec::new(),
+        reads: Vec::new(),
+    };
+    visit(tree, &mut scope, 0).map(|()| scope.reads)
+}
+
+fn visit(node: &mut IdedExpr, scope: &mut Scope<'_>, depth: usize) -> Result<(), String> {
     if depth > MAX_TREE_DEPTH {
         return Err("nested too deeply".to_owned());
     }
     let depth = depth + 1;
     match &mut node.expr {
-        Expr::Ident(name) if !scope.contains(name) => {
-            return Err(format!("{name} is not defined; the object is `self`"));
+        Expr::Ident(name) if scope.locals.contains(name) || GLOBALS.contains(&name.as_str()) => {}
+        Expr::Ident(name) if scope.variables.names.contains(&name.as_str()) => {
+            scope.reads.push(Read {
+                variable: name.clone(),
+                field: None,
+                is_optional: false,
+            })
         }
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => {}
+        Expr::Ident(name) => {
+            return Err(format!("{name} is not defined; {}", scope.variables.hint));
+        }
+        Expr::Literal(_) | Expr::Unspecified => {}
         Expr::Struct(_) => return Err("messages cannot be built here".to_owned()),
-        Expr::Select(select) => visit(&mut select.operand, scope, depth)?,
+        Expr::Select(select) => {
+            visit(&mut select.operand, scope, depth)?;
+            scope.select(&select.operand, &select.field, select.test);
+        }
         Expr::Call(call) => {
             for operand in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
                 visit(operand, scope, depth)?;
@@ -124,6 +175,18 @@ fn visit(node: &mut IdedExpr, scope: &mut Vec<String>, depth: usize) -> Result<(
                 operators::ADD if call.args.first().is_some_and(is_accumulator) => {}
                 operators::ADD => call.args.iter_mut().for_each(charge),
                 operators::CONDITIONAL => call.args.iter_mut().take(1).for_each(charge),
+                name @ (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT) => {
+                    if let [
+                        operand,
+                        IdedExpr {
+                            expr: Expr::Literal(LiteralValue::String(field)),
+                            ..
+                        },
+                    ] = &call.args[..]
+                    {
+                        scope.select(operand, field.inner(), name != operators::INDEX);
+                    }
+                }
                 _ => {}
             }
         }
@@ -147,13 +210,15 @@ fn visit(node: &mut IdedExpr, scope: &mut Vec<String>, depth: usize) -> Result<(
             visit(&mut each.iter_range, scope, depth)?;
             charge(&mut each.iter_range);
             visit(&mut each.accu_init, scope, depth)?;
-            let outside = scope.len();
-            scope.extend([each.iter_var.clone(), each.accu_var.clone()]);
-            scope.extend(each.iter_var2.clone());
+            let outside = scope.locals.len();
+            scope
+                .locals
+                .extend([each.iter_var.clone(), each.accu_var.clone()]);
+            scope.locals.extend(each.iter_var2.clone());
             for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
                 visit(part, scope, depth)?;
             }
-            scope.truncate(outside);
+            scope.locals.truncate(outside);
             // A loop with a constant condition has a charged list or `?:` in its step.
             if !matches!(each.loop_cond.expr, Expr::Literal(_)) {
                 charge(&mut each.loop_cond);

@@ -1,8 +1,11 @@
-//! CEL conditions over one object, safe to run inside the operator.
+//! CEL conditions over one object, and values from parameters, safe to run inside the operator.
 
 mod meter;
 #[cfg(test)]
 mod tests;
+mod value;
+
+pub(crate) use self::value::ValueExpression;
 
 use std::{
     collections::HashMap,
@@ -14,7 +17,7 @@ use std::{
 use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use serde_json::Value as Json;
 
-use self::meter::Meter;
+use self::meter::{Meter, Read, Variables};
 use crate::problems::printable;
 
 const MAX_BYTES: usize = 4096;
@@ -22,6 +25,11 @@ const MAX_DEPTH: u16 = 32;
 
 /// Address space, of which little is touched. It holds the deepest expression in a debug build.
 const STACK_BYTES: usize = 32 << 20;
+
+const OBJECT: Variables = Variables {
+    names: &["self"],
+    hint: "the object is `self`",
+};
 
 static ENVIRONMENT: LazyLock<Arc<Env>> =
     LazyLock::new(|| Arc::new(Env::stdlib().with_optional_support(true)));
@@ -58,25 +66,32 @@ impl Expression {
     }
 
     pub(crate) fn compile_within(source: &str, longest: usize) -> Result<Self, ExpressionError> {
+        Self::compile_over(source, longest, &OBJECT).map(|(expression, _)| expression)
+    }
+
+    fn compile_over(
+        source: &str,
+        longest: usize,
+        variables: &Variables,
+    ) -> Result<(Self, Vec<Read>), ExpressionError> {
         let longest = longest.min(MAX_BYTES);
         if source.len() > longest {
             let cause = format!("longer than the limit expression-bytes={longest}");
             return Err(ExpressionError::Invalid(cause));
         }
-        let tree = isolated(|| {
+        let (tree, reads) = isolated(|| {
             let parser = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH);
             let mut tree = parser.parse(source).map_err(|errors| {
                 let first = errors.errors.first();
                 let cause = first.map(|e| format!("{} at {}:{}", e.msg, e.pos.0, e.pos.1));
                 ExpressionError::Invalid(printable(&cause.unwrap_or_default()))
             })?;
-            meter::instrument(&mut tree).map_err(ExpressionError::Invalid)?;
-            Ok(tree)
+            let reads =
+                meter::instrument(&mut tree, variables).map_err(ExpressionError::Invalid)?;
+            Ok((tree, reads))
         })?;
-        Ok(Self {
-            source: source.into(),
-            tree: Arc::new(tree),
-        })
+        let (source, tree) = (source.into(), Arc::new(tree));
+        Ok((Self { source, tree }, reads))
     }
 
     /// Whether the condition holds for `this`. It blocks for about a second at most.

@@ -17,6 +17,7 @@ mod waits;
 
 use std::collections::{HashMap, hash_map::Entry};
 
+pub(crate) use self::position::level_of;
 use self::scope::Definitions;
 use crate::{
     ApplyPosition, ContentHash, HASH_ANNOTATION, Object, OpenShiftSettings, Payload, Problems,
@@ -47,6 +48,10 @@ impl Payload {
         namespaced: &dyn Fn(&str, &str) -> Option<bool>,
     ) -> Result<Rendered, Problems> {
         let mut problems = Problems::default();
+        if self.needs_parameters() {
+            problems.general("the release declares parameters, and has been given no values");
+            return Err(problems);
+        }
         let mut warnings = self.warnings.clone();
         let default_namespace = match settings.default_namespace.as_str() {
             "" => "default",
@@ -122,7 +127,7 @@ impl Payload {
         let objects = (manifests.into_iter().zip(places).zip(waits))
             .map(|((manifest, place), waits)| hash_and_label(manifest, place, waits, settings))
             .collect();
-        let mut config = self.config.clone();
+        let mut config = self.config.for_release();
         for image in &mut config.images.include {
             *image = mirror::at_site(self, image, &settings.image_mirrors)
                 .unwrap_or_else(|| image.clone());
@@ -134,6 +139,7 @@ impl Payload {
             metadata: self.metadata.facts.clone(),
             capabilities,
             default_namespace: default_namespace.to_owned(),
+            parameters: self.parameters.clone(),
         };
         Ok(Rendered {
             release: Release { info, objects },

@@ -73,6 +73,14 @@ fn key(manifest: &Manifest, position: usize) -> (u32, &str, Rank<'_>) {
     (level, component, Rank::Kind(manifest.id.phase()))
 }
 
+/// The run level of the manifests in the file `path`.
+pub(crate) fn level_of(path: &str) -> u32 {
+    let of_folder = || split_level(path.split_once('/')?.0);
+    numbered(path)
+        .or_else(of_folder)
+        .map_or(DEFAULT_LEVEL, |(level, _)| level)
+}
+
 /// Reads `0000_20_etcd_03_config.yaml`.
 pub(super) fn numbered(path: &str) -> Option<(u32, &str)> {
     let rest = path.strip_prefix("0000_").filter(|r| !r.contains('/'))?;

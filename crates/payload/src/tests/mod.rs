@@ -7,6 +7,7 @@ mod manifests;
 mod openshift;
 mod ordering;
 mod ordinary_files;
+mod parameters;
 mod patches;
 mod render_settings;
 mod versioned;

@@ -164,6 +164,8 @@ fn explained(mut error: LineError, text: &str, first_line: u32) -> LineError {
     }
     if nearby.contains('\u{a0}') {
         error.cause += "; this line or the one before has a no-break space, which is no space here";
+    } else if nearby.contains("${{") {
+        error.cause += "; put quotes around a value with `${{ … }}`";
     } else if nearby.contains("{{") {
         error.cause += "; if this is a template, render it first, as with `helm template`";
     }

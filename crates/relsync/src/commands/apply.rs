@@ -177,7 +177,7 @@ impl Args {
                 ClusterReleaseSpec::default()
             }
         };
-        self.spec.apply_to(&mut spec)?;
+        self.spec.apply_to(&mut spec, &[])?;
         ensure!(
             !spec.suspend,
             "spec.suspend is set, so nothing would be rolled out; remove it"

@@ -8,6 +8,10 @@ use relsync_payload::{Payload, Pins, assemble, parse_version};
 use relsync_source::{Client, Location, Reference, pack};
 use semver::Version;
 
+use crate::input::{
+    charts::Repeat,
+    site::{Expander, is_real_image},
+};
 use crate::lint::{self, Finding, LintArgs, Rule};
 use crate::{input, limits::LimitArgs, output, registry::RegistryArgs};
 
@@ -20,7 +24,7 @@ use crate::{input, limits::LimitArgs, output, registry::RegistryArgs};
     group(clap::ArgGroup::new("target").required(true)),
     after_help = "Examples:
   relsync build ./platform --version 1.3.0 --push registry.example/platform
-  helm template web ./chart | relsync build - --version 1.3.0 --out ./image"
+  kustomize build overlays/prod | relsync build - --version 1.3.0 --out ./image"
 )]
 pub struct Args {
     /// A folder of manifests, one file, or - for stdin
@@ -56,14 +60,23 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         "{} is an OCI layout, which is built already; `relsync mirror` copies it",
         args.dir.display()
     );
-    let files = input::folder::read(&args.dir, args.limits.source())?;
+    let (version, repeat) = (args.version.to_string(), Repeat::Compare);
+    let files =
+        input::sources::read(&args.dir, &version, repeat, &args.limits, &args.registry).await?;
     let mut release = assemble(files, &args.version, &args.limits.payload())?;
+    if release.payload.needs_parameters() {
+        let mut expander = Expander::new(&args.limits);
+        expander.repeat = repeat;
+        for expanded in expander.examples(&release.payload).await? {
+            release.add_example(&expanded, is_real_image)?;
+        }
+    }
     input::warn(&release.warnings);
     let client = args.registry.client(args.limits.source())?;
     if args.pin_images {
         release.pin(resolve_digests(&client, &release.payload).await?);
     }
-    let image = pack(&release.files, &args.version.to_string())?;
+    let image = pack(&release.files, &version)?;
 
     let mut findings = lint::check(&release.payload, &release.releases);
     // A tag such as `latest` is meant to move.

@@ -4,18 +4,21 @@ use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
 
 use console::Style;
 use relsync_loader::plan::comparable;
-use relsync_payload::{Object, ObjectId, RELEASE_LABEL, Release};
+use relsync_model::parameters::Undeclared;
+use relsync_payload::{Object, ObjectId, RELEASE_LABEL, Redactor, Release};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     connect::ClusterArgs,
-    input::{ReadArgs, RenderArgs},
+    input::{ReadArgs, RenderArgs, site::Expander},
     output::{self, Format, line, one_line},
     releases::{Releases, parse_name},
     stored::{StoreArgs, Stored},
     unified_diff,
 };
+
+const STORE: &str = "store://";
 
 /// Show how the objects of two releases differ
 ///
@@ -63,7 +66,20 @@ enum Change {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (from, to) = (args.read(&args.from).await?, args.read(&args.to).await?);
+    let mut expander = args.render.site.expander(&args.reading.limits);
+    // One of the two may not have a parameter yet.
+    expander.undeclared = Undeclared::Ignore;
+    // A stored revision is read first, since it has the site's values.
+    let (from, to) = match args.to.starts_with(STORE) {
+        true => {
+            let to = args.read(&args.to, &mut expander).await?;
+            (args.read(&args.from, &mut expander).await?, to)
+        }
+        false => (
+            args.read(&args.from, &mut expander).await?,
+            args.read(&args.to, &mut expander).await?,
+        ),
+    };
     let differences = compare(&from, &to)?;
     let printed = match args.output {
         Some(format) => output::document(&differences, format),
@@ -78,18 +94,24 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 impl Args {
-    async fn read(&self, source: &str) -> anyhow::Result<Arc<Release>> {
-        let Some(stored) = source.strip_prefix("store://") else {
-            return Ok(Arc::new(self.render.release(source, &self.reading).await?));
+    async fn read(
+        &self,
+        source: &str,
+        expander: &mut Expander<'_>,
+    ) -> anyhow::Result<Arc<Release>> {
+        let Some(stored) = source.strip_prefix(STORE) else {
+            return Ok(Arc::new(
+                self.render.release(source, &self.reading, expander).await?,
+            ));
         };
         let (name, which) = stored
             .split_once('/')
             .map_or((stored, None), |(name, which)| (name, Some(which)));
         let releases = Releases::connect(&self.cluster).await?;
-        Stored::open(&releases, &self.store, &parse_name(name)?)
-            .await?
-            .objects(which)
-            .await
+        let stored = Stored::open(&releases, &self.store, &parse_name(name)?).await?;
+        let release = stored.objects(which).await?;
+        expander.known = release.info.parameters.clone();
+        Ok(release)
     }
 }
 
@@ -100,17 +122,21 @@ fn compare<'a>(from: &'a Release, to: &'a Release) -> anyhow::Result<Vec<Differe
             pairs.entry(&object.id).or_default()[side] = Some(object);
         }
     }
-    let mut differences = Vec::new();
+    let (mut differences, redactor) = (
+        Vec::new(),
+        Redactor::new([&from.info.parameters, &to.info.parameters]),
+    );
     for (id, pair) in pairs {
         let change = match pair {
             [None, _] => Change::Added,
             [_, None] => Change::Removed,
             _ => Change::Changed,
         };
-        let states = comparable(
+        let mut states = comparable(
             id,
             pair.map(|object| object.map(manifest).unwrap_or_default()),
         );
+        redactor.states(&mut states);
         if states[0] != states[1] {
             differences.push(Difference {
                 change,

@@ -5,7 +5,10 @@ use std::process::ExitCode;
 use relsync_payload::ImageUse;
 use serde_json::json;
 
-use crate::input::PayloadArgs;
+use crate::input::{
+    PayloadArgs,
+    site::{Expander, is_real_image},
+};
 use crate::output::{self, Format};
 use crate::registry::RegistryArgs;
 
@@ -25,7 +28,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let images = args.payload.read(&args.registry).await?.images();
+    let mut payload = args.payload.read(&args.registry).await?;
+    if payload.needs_parameters() && !payload.lists_images() {
+        for expanded in Expander::new(&args.payload.reading.limits)
+            .examples(&payload)
+            .await?
+        {
+            payload.add_images_of(&expanded, is_real_image);
+        }
+    }
+    let images = payload.images();
     let Some(format) = args.output else {
         images
             .keys()

@@ -61,7 +61,7 @@ impl Args {
             ..ClusterReleaseSpec::default()
         };
         self.spec.require_trust()?;
-        self.spec.apply_to(&mut spec)?;
+        self.spec.apply_to(&mut spec, &[])?;
         Ok(spec)
     }
 }

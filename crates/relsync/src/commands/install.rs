@@ -16,6 +16,7 @@ use crate::{
 
 /// Also the source of `manifests/operator.yaml`.
 const MANIFESTS: &str = include_str!("install.yaml");
+const HELM_ADDITIONS: &str = include_str!("install_helm.yaml");
 
 /// Install the operator and its CRDs, or update them
 #[derive(clap::Args)]
@@ -26,6 +27,9 @@ pub struct Args {
     /// The operator's image
     #[arg(long, value_name = "REF")]
     image: String,
+    /// Add the sidecar that renders charts with parameters. The image must have Helm
+    #[arg(long)]
+    with_helm: bool,
     /// Print the manifests instead of applying them
     #[arg(long, conflicts_with = "wait")]
     print: bool,
@@ -41,7 +45,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.image.parse::<Reference>()?;
-    let manifests = manifests(&args.image)?;
+    let mut manifests = manifests(&args.image)?;
+    if let Some(deployment) = manifests.last_mut().filter(|_| args.with_helm) {
+        add_helm(&mut deployment["spec"]["template"]["spec"], &args.image)?;
+    }
     if args.print {
         for manifest in &manifests {
             output::line("---")?;
@@ -89,6 +96,10 @@ fn refuse_to_drop_flags(live: &Value, manifests: &[Value], image: &str) -> anyho
     let (mut dropped, ours) = (flags(live), manifests.last().map(flags).unwrap_or_default());
     dropped.retain(|flag| !ours.contains(flag));
     ensure!(
+        !matches!(dropped[..], [only] if only.starts_with("--helm-socket")),
+        "the operator has the Helm sidecar, which this would drop; add --with-helm"
+    );
+    ensure!(
         dropped.is_empty(),
         "the operator runs with `{}`, which this would drop; update it the way that you set it up, or with `relsync crds | kubectl apply --server-side --force-conflicts -f -` and `kubectl -n {NAMESPACE} set image deployment/relsync operator={image}`",
         dropped.join(" ")
@@ -108,6 +119,23 @@ fn manifests(image: &str) -> anyhow::Result<Vec<Value>> {
     }
     manifests.push(deployment);
     Ok(manifests)
+}
+
+fn add_helm(pod: &mut Value, image: &str) -> anyhow::Result<()> {
+    let mut more: Value = serde_saphyr::from_str(HELM_ADDITIONS)?;
+    let operator = &mut pod["containers"][0];
+    more["sidecar"]["image"] = image.into();
+    more["sidecar"]["securityContext"] = operator["securityContext"].clone();
+    operator["volumeMounts"] = more["operatorMounts"].take();
+    let args = operator["args"].as_array_mut();
+    args.context("the operator has no arguments")?
+        .push(more["operatorFlag"].take());
+    let containers = pod["containers"].as_array_mut();
+    containers
+        .context("the Pod has no containers")?
+        .push(more["sidecar"].take());
+    (pod["volumes"], pod["automountServiceAccountToken"]) = (more["volumes"].take(), false.into());
+    Ok(())
 }
 
 /// What `relsync install` creates, in that order.

@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
+use relsync_model::parameters::Undeclared;
 use relsync_payload::{Payload, Problem, Problems};
 use serde_json::json;
 
-use crate::input::{self, SourceArgs};
+use crate::input::{self, SourceArgs, charts::Repeat};
 use crate::lint::{self, Finding, LintArgs, Rule, Severity};
 use crate::output::{self, Format};
 
@@ -43,10 +44,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 .context("--from")?,
         );
     }
-    let checked = payload
-        .read(registry)
-        .await
-        .and_then(|it| findings(&args, &it, previous.as_ref()));
+    let checked =
+        async { of_each_site(&args, &payload.read(registry).await?, previous.as_ref()).await }
+            .await;
     let findings = match checked {
         Ok(findings) => args.lint.select(findings),
         // A file that does not load is a finding too, so that CI gets its line. It cannot be skipped.
@@ -77,6 +77,51 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         ));
     }
     Ok(u8::from(errors > 0).into())
+}
+
+/// The findings under the values in the flags, or else under each example.
+async fn of_each_site(
+    args: &Args,
+    payload: &Payload,
+    previous: Option<&Payload>,
+) -> anyhow::Result<Vec<Finding>> {
+    let site = &args.source.render.site;
+    let mut expander = site.expander(&args.source.payload.reading.limits);
+    expander.repeat = Repeat::Compare;
+    let expansions = match site.has_values() {
+        true => vec![expander.expand(payload, site.values(payload)?).await?],
+        false => expander.examples(payload).await?,
+    };
+    (expander.repeat, expander.undeclared) = (Repeat::Once, Undeclared::Ignore);
+    let mut found = Vec::new();
+    for expanded in &expansions {
+        let mut before = None;
+        if let Some(previous) = previous {
+            // The site has had the same values, except where it relies on a default.
+            let is_set = |name: &str, value| {
+                payload
+                    .declared_parameters()
+                    .and_then(|it| it.get(name)?.default_value())
+                    != Some(value)
+            };
+            let values = expanded
+                .parameter_values()
+                .values
+                .iter()
+                .filter(|(name, it)| is_set(name, &it.value));
+            let values = values
+                .map(|(name, it)| (name.clone(), it.value.clone()))
+                .collect();
+            before = Some(
+                expander
+                    .expand(previous, values)
+                    .await
+                    .map_err(|error| anyhow::anyhow!("--from: {error:#}"))?,
+            );
+        }
+        found.extend(findings(args, expanded, before.as_ref())?);
+    }
+    Ok(found)
 }
 
 fn findings(

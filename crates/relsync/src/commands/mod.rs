@@ -9,6 +9,7 @@ mod crds;
 mod diff;
 mod events;
 mod graph;
+mod helm_sidecar;
 mod history;
 mod hold;
 mod images;
@@ -18,11 +19,13 @@ mod lint;
 mod mirror;
 mod objects;
 mod operator;
+mod parameters;
 mod plan;
 mod render;
 mod retry;
 mod rollback;
 mod rollout;
+mod set;
 mod status;
 mod support_bundle;
 mod suspend;
@@ -39,6 +42,8 @@ pub enum Command {
     Status(status::Args),
     Plan(plan::Args),
     Update(update::Args),
+    Set(set::SetArgs),
+    Rotate(set::RotateArgs),
     History(history::Args),
     Rollback(rollback::Args),
     Rollout(rollout::Args),
@@ -56,6 +61,7 @@ pub enum Command {
     Build(build::Args),
     Lint(lint::Args),
     Images(images::Args),
+    Parameters(parameters::Args),
     Install(install::Args),
     Backup(backup::BackupArgs),
     Restore(backup::RestoreArgs),
@@ -63,6 +69,7 @@ pub enum Command {
     Render(render::Args),
     Graph(graph::Args),
     Operator(operator::Args),
+    HelmSidecar(helm_sidecar::Args),
     Crds(crds::Args),
     Verify(verify::Args),
     Mirror(mirror::Args),
@@ -77,6 +84,10 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Update(args) => update::run(args).await,
+            Self::Set(args) => set::set(args).await,
+            Self::Rotate(args) => set::rotate(args).await,
+            Self::Parameters(args) => parameters::run(args).await,
+            Self::HelmSidecar(args) => helm_sidecar::run(args).await,
             Self::History(args) => history::run(args).await,
             Self::Rollback(args) => rollback::run(args).await,
             Self::Rollout(args) => rollout::run(args).await,

@@ -45,6 +45,9 @@ pub struct Args {
     /// Reject candidates that set patches or imageMirrors, so that a signature bounds what runs
     #[arg(long)]
     forbid_patches: bool,
+    /// Render charts in the sidecar that listens here [default: run `helm` from PATH]
+    #[arg(long, value_name = "PATH")]
+    helm_socket: Option<PathBuf>,
     /// The longest time between two readings of a release's channel
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     channel_interval: relsync_api::Duration,
@@ -128,6 +131,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         loader: Arc::new(relsync_loader::Options {
             trusted_keys: args.trusted_keys,
             forbid_patches: args.forbid_patches,
+            helm: args
+                .helm_socket
+                .map(relsync_loader::helm::Helm::sidecar)
+                .unwrap_or_default(),
             credential_providers: args.providers.load()?,
             acceptance_policy: openshift
                 .as_ref()

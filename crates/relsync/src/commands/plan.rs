@@ -19,7 +19,7 @@ use crate::{
     release_view::ReleaseView,
     releases::{self, Releases},
     spec_args::SpecArgs,
-    stored::OPERATOR_NAMESPACE,
+    stored::{self, OPERATOR_NAMESPACE},
 };
 
 pub(super) use self::report::{Action, Change, Outcome, Report};
@@ -31,7 +31,7 @@ pub const REJECTED: u8 = 3;
 ///
 /// Fetches, verifies and checks the payload as the operator would, with the ClusterRelease's keys,
 /// settings and waivers, and writes nothing. It reads Secrets in the operator's namespace. Flags such as
-/// --patches propose other settings. With --key it needs no ClusterRelease, no operator and no CRDs.
+/// --set and --patches propose other settings. With --key it needs no ClusterRelease, no operator and no CRDs.
 ///
 /// Exits with 0 if no object would change, 2 if some would, 3 if the release would be rejected, and
 /// 1 on an error.
@@ -39,7 +39,7 @@ pub const REJECTED: u8 = 3;
 #[command(after_help = "Examples:
   relsync plan platform --to-image registry.example/platform:1.3.0
   relsync plan platform --to-image registry.example/platform:1.3.0 -o json | jq .checks
-  relsync plan platform --patches patches.yaml
+  relsync plan platform --set replicas=3
   relsync plan new --to-image registry.example/platform:1.0.0 --key cosign.pub")]
 pub struct Args {
     /// The release
@@ -135,7 +135,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             .await
             .map_err(|error| anyhow!("{error:#}. To plan a first install, pass --key"))?,
     };
-    args.spec.apply_to(&mut release.spec)?;
+    let texts = match args.spec.has_parameters() {
+        true => stored::text_parameters(&releases, &release).await,
+        false => Vec::new(),
+    };
+    args.spec.apply_to(&mut release.spec, &texts)?;
     let image = given.map_or_else(|| current_image(ReleaseView::of(&release)), Ok)?;
     let report = Report::new(args.operator.plan(&releases, &release, image).await?)?;
     let printed = match args.output {

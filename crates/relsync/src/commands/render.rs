@@ -47,6 +47,19 @@ impl Serialize for Item<'_> {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let release = args.source.release().await?;
+    let generated = Vec::from_iter(
+        release
+            .info
+            .parameters
+            .kept()
+            .map(|(name, ..)| name.as_str()),
+    );
+    if !generated.is_empty() {
+        output::notice(format_args!(
+            "warning: the values of {} are made for this output alone; each site has its own",
+            generated.join(", ")
+        ));
+    }
     let list = List {
         api_version: "v1",
         kind: "List",

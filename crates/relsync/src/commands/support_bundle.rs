@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, path::PathBuf, process::ExitCode};
 use relsync_api::ClusterRelease;
 use relsync_cluster::{ApiResource, Cluster, Detail, Live, ObjectRef, Query};
 use relsync_loader::plan::comparable;
+use relsync_payload::ParameterValues;
 use serde_json::{Value, json};
 
 use self::archive::Bundle;
@@ -69,11 +70,21 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         &json!({"cli": env!("CARGO_PKG_VERSION"), "kubernetes": kubernetes}),
     );
     if let Some(release) = &release {
-        add_release(&mut bundle, cluster, release).await;
+        let accepted = stored.as_ref().ok().and_then(|it| it.record.accepted());
+        add_release(
+            &mut bundle,
+            cluster,
+            release,
+            accepted.map(|it| &it.parameters),
+        )
+        .await;
     }
     // The operator's logs go before the workloads', which could use up the room.
     add_operator(&mut bundle, cluster, args.store.namespace(release.as_ref())).await;
     if let Some(stored) = bundle.note("the release store", stored) {
+        for revision in stored.record.stored() {
+            bundle.hide(redact::of_parameters(&revision.parameters));
+        }
         let added = add_inventory(&mut bundle, &releases, &stored).await;
         bundle.note("the inventory", added);
     }
@@ -89,8 +100,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn add_release(bundle: &mut Bundle, cluster: &Cluster, release: &ClusterRelease) {
-    bundle.add_json("clusterrelease.json", &redact::cluster_release(release));
+async fn add_release(
+    bundle: &mut Bundle,
+    cluster: &Cluster,
+    release: &ClusterRelease,
+    accepted: Option<&ParameterValues>,
+) {
+    bundle.add_json(
+        "clusterrelease.json",
+        &redact::cluster_release(release, accepted),
+    );
     let uid = release.metadata.uid.as_deref().unwrap_or_default();
     if let Some(events) = bundle.note(
         "the release's Events",
@@ -130,6 +149,9 @@ async fn add_inventory(
 ) -> anyhow::Result<()> {
     let baseline = stored.baseline().await?;
     bundle.add_json("history.json", &baseline.history);
+    for revision in baseline.revisions() {
+        bundle.hide(redact::of_parameters(&revision.release.info.parameters));
+    }
     let manifests = baseline.revisions().flat_map(|it| &it.release.objects);
     for secret in manifests.filter(|it| it.id.is("", "Secret")) {
         bundle.hide(redact::values_of(&serde_json::from_str(secret.body.get())?));

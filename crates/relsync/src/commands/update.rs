@@ -11,6 +11,7 @@ use crate::{
     channel,
     connect::ClusterArgs,
     output,
+    parameter_args::ParameterArgs,
     release_view::ReleaseView,
     releases::{self, Releases},
     wait::WaitArgs,
@@ -46,6 +47,8 @@ pub struct Args {
     /// Waive every check but Ownership. The signature is still required
     #[arg(long, conflicts_with = "clear")]
     force: bool,
+    #[command(flatten)]
+    parameters: ParameterArgs,
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
@@ -100,7 +103,10 @@ pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     if let Some(request) = &request {
         channel::require_one_step(before, request).await?;
     }
-    let written = releases.request(&release, request.as_ref()).await?;
+    let fields = args.parameters.fields(&releases, &release).await?;
+    let written = releases
+        .request_with(&release, request.as_ref(), fields)
+        .await?;
     output::announce(&match &request {
         Some(request) => describe_request(before, request),
         None => describe_clearing(before),
@@ -134,7 +140,14 @@ impl Args {
                 version: Some(step.to_string()),
                 ..request
             };
-            let written = releases.request(&release, Some(&request)).await?;
+            // The values are for the last version, and one on the way may not declare them.
+            let fields = match is_last {
+                true => self.parameters.fields(releases, &release).await?,
+                false => Vec::new(),
+            };
+            let written = releases
+                .request_with(&release, Some(&request), fields)
+                .await?;
             output::announce(&describe_request(before, &request));
             let outcome = self.wait.finish(releases, written).await;
             release = releases.get(&self.name).await?;

@@ -1,6 +1,9 @@
 //! Gets a release from whatever the user names, without a cluster.
 
-pub mod folder;
+pub mod charts;
+mod folder;
+pub mod site;
+pub mod sources;
 
 use std::{
     fs,
@@ -15,6 +18,10 @@ use relsync_payload::{
 use relsync_source::{Location, Mirror, VerifiedImage};
 use serde::de::DeserializeOwned;
 
+use self::{
+    charts::Repeat,
+    site::{Expander, SiteArgs},
+};
 use crate::{
     limits::LimitArgs,
     output,
@@ -37,7 +44,7 @@ pub struct ReadArgs {
     #[arg(long, value_name = "V")]
     version: Option<String>,
     #[command(flatten)]
-    limits: LimitArgs,
+    pub limits: LimitArgs,
 }
 
 /// A payload, and the settings to render it with.
@@ -67,6 +74,8 @@ pub struct RenderArgs {
     /// Rewrite images to pull what is under SOURCE from MIRROR; may be repeated
     #[arg(long, value_name = "SOURCE=MIRROR", value_parser = parse_mirror)]
     image_mirror: Vec<Mirror>,
+    #[command(flatten)]
+    pub site: SiteArgs,
     #[command(flatten)]
     openshift: OpenShiftArgs,
     #[command(flatten)]
@@ -110,13 +119,13 @@ impl ReadArgs {
         version: Option<&str>,
         registry: &RegistryArgs,
     ) -> anyhow::Result<Payload> {
-        let (files, annotated) = self.files(source, registry).await?;
+        let (files, annotated) = self.files(source, version, registry).await?;
         let version = version
             .or(annotated.as_deref())
             .unwrap_or(VERSION_PLACEHOLDER);
         let payload = Payload::parse(files, Some(version), &self.limits.payload())?;
         ensure!(
-            !payload.kinds().is_empty(),
+            !payload.is_empty(),
             "{source} has no manifests: no .yaml, .yml or .json file holds an object"
         );
         Ok(payload)
@@ -126,11 +135,16 @@ impl ReadArgs {
     async fn files(
         &self,
         source: &str,
+        version: Option<&str>,
         registry: &RegistryArgs,
     ) -> anyhow::Result<(Files, Option<String>)> {
         let path = Path::new(source);
         if source == "-" || (path.exists() && !Location::is_layout(path)) {
-            return Ok((folder::read(path, self.limits.source())?, None));
+            let version = version.unwrap_or(VERSION_PLACEHOLDER);
+            return Ok((
+                sources::read(path, version, Repeat::Once, &self.limits, registry).await?,
+                None,
+            ));
         }
         let location = match source.parse() {
             Ok(layout @ Location::Layout(_)) => layout,
@@ -142,15 +156,16 @@ impl ReadArgs {
         let client = registry.client(self.limits.source())?;
         let image = VerifiedImage::trusted_as_given(client.resolve(location).await?);
         let contents = client.fetch(&image).await?;
+        relsync_payload::refuse_unrendered(&contents.files, &self.limits.payload())?;
         Ok((contents.files, contents.version_annotation))
     }
 }
 
 impl SourceArgs {
     pub async fn release(self) -> anyhow::Result<Release> {
-        self.render
-            .release(&self.payload.source, &self.payload.reading)
-            .await
+        let PayloadArgs { source, reading } = &self.payload;
+        let mut expander = self.render.site.expander(&reading.limits);
+        self.render.release(source, reading, &mut expander).await
     }
 
     pub fn settings(&self, payload: &Payload) -> anyhow::Result<Settings> {
@@ -160,8 +175,18 @@ impl SourceArgs {
 
 impl RenderArgs {
     /// Reads and renders the payload, and prints its warnings. No signature is checked.
-    pub async fn release(&self, source: &str, reading: &ReadArgs) -> anyhow::Result<Release> {
-        let payload = reading.read(source, &self.registry).await?;
+    pub async fn release(
+        &self,
+        source: &str,
+        reading: &ReadArgs,
+        expander: &mut Expander<'_>,
+    ) -> anyhow::Result<Release> {
+        let mut payload = reading.read(source, &self.registry).await?;
+        if payload.needs_parameters() || self.site.has_values() {
+            payload = expander
+                .expand(&payload, self.site.values(&payload)?)
+                .await?;
+        }
         let rendered = payload.render(&self.settings(source, &payload)?, &|_, _| None)?;
         warn(&rendered.warnings);
         Ok(rendered.release)

@@ -25,6 +25,14 @@ pub static KUBERNETES: LazyLock<Kubernetes> = LazyLock::new(|| {
 });
 
 impl Kubernetes {
+    /// Its stable APIs, each as `group/version` and as `group/version/Kind`.
+    pub fn api_versions(&self) -> impl Iterator<Item = String> {
+        let kinds = self.kinds.keys().filter_map(|it| it.split_once(' '));
+        kinds.flat_map(|(api_version, kind)| {
+            [api_version.to_owned(), format!("{api_version}/{kind}")]
+        })
+    }
+
     /// The definition `name` with its references replaced, as a CRD would write it.
     fn inline(&self, name: &str, ancestors: &mut Vec<String>) -> Value {
         // A CRD's own schema nests without end.

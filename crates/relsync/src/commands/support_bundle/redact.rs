@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use base64::prelude::*;
 use relsync_api::ClusterRelease;
+use relsync_payload::ParameterValues;
 use serde_json::{Value, json};
 
 const HIDDEN: &str = "(hidden)";
@@ -12,8 +13,20 @@ const HIDDEN: &str = "(hidden)";
 const MIN_BYTES: usize = 4;
 
 /// The ClusterRelease without the patches that may set a Secret's values, or kubectl's copy of them.
-pub(super) fn cluster_release(release: &ClusterRelease) -> Value {
+/// Of its parameters, only those stay that the `accepted` release has and does not keep secret.
+pub(super) fn cluster_release(
+    release: &ClusterRelease,
+    accepted: Option<&ParameterValues>,
+) -> Value {
     let mut release = release.clone();
+    for (name, value) in &mut release.spec.parameters {
+        if accepted
+            .and_then(|it| it.values.get(name))
+            .is_none_or(|it| it.is_secret)
+        {
+            *value = HIDDEN.into();
+        }
+    }
     release.metadata.managed_fields = None;
     release
         .metadata
@@ -55,6 +68,14 @@ pub(super) fn values_of(secret: &Value) -> Vec<String> {
         forms.push(BASE64_STANDARD_NO_PAD.encode(&bytes));
     }
     forms
+}
+
+/// The forms in which the values of secret parameters may appear.
+pub(super) fn of_parameters(values: &ParameterValues) -> Vec<String> {
+    let texts = values.secrets().into_iter();
+    texts
+        .flat_map(|text| values_of(&json!({"stringData": {"value": text}})))
+        .collect()
 }
 
 /// Collects the names of the Secrets that a Pod's `spec` gives to its containers.

@@ -1,0 +1,184 @@
+//! One run of `helm template`, with an empty environment, a memory limit and a deadline.
+
+use std::{env, fmt::Write, io, path::PathBuf, process::Stdio, time::Duration};
+
+use relsync_model::truncate;
+use relsync_payload::ChartInput;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::{Child, Command},
+    time::timeout,
+};
+
+use crate::SandboxLimits;
+
+const MAX_STDERR_BYTES: usize = 64 << 10;
+const MAX_CAUSE_BYTES: usize = 4000;
+
+/// Why a chart was not rendered. The text may quote the chart's values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum HelmError {
+    /// Helm cannot be run.
+    #[error("{0}")]
+    Unavailable(String),
+    /// It was stopped at a limit.
+    #[error("Helm was stopped, because {0}")]
+    Exhausted(String),
+    /// It rejected the chart or its values.
+    #[error("Helm failed: {0}")]
+    Failed(String),
+}
+
+impl From<io::Error> for HelmError {
+    fn from(error: io::Error) -> Self {
+        Self::Unavailable(format!("Helm cannot be run: {error}"))
+    }
+}
+
+/// The `helm` on `PATH`.
+pub(super) fn find() -> Result<PathBuf, HelmError> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path)
+        .map(|folder| folder.join("helm"))
+        .find(|it| it.is_file());
+    found.and_then(|it| std::path::absolute(it).ok()).ok_or_else(|| {
+        HelmError::Unavailable(match env::var_os("KUBERNETES_SERVICE_HOST") {
+            Some(_) => "it needs Helm, and none is here; run `relsync install --with-helm` with an image that has Helm".into(),
+            None => "it needs Helm 3 or 4, and there is no `helm` on PATH; install it from https://helm.sh".into(),
+        })
+    })
+}
+
+pub(super) async fn template(
+    input: &ChartInput,
+    archive: &[u8],
+    limits: SandboxLimits,
+) -> Result<Vec<u8>, HelmError> {
+    let (program, home) = (find()?, tempfile::tempdir()?);
+    tokio::fs::write(home.path().join("chart.tgz"), archive).await?;
+    let child = Command::new(program)
+        .args(["template", "--include-crds", "--skip-tests", "--values=-"])
+        .arg(format!("--namespace={}", input.namespace))
+        .arg(format!("--kube-version={}", input.kube_version))
+        .args(
+            input
+                .api_versions
+                .iter()
+                .map(|it| format!("--api-versions={it}")),
+        )
+        .args(["--", &input.release_name, "./chart.tgz"])
+        .current_dir(home.path())
+        .env_clear()
+        .env("HOME", home.path())
+        .env("TMPDIR", home.path())
+        // Go then collects garbage before it reaches the hard limit. Each thread's stack counts too.
+        .env("GOMEMLIMIT", (limits.sandbox_bytes / 2).to_string())
+        .env("GOMAXPROCS", "2")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    // Helm renders nothing until it has its values, so this is in time.
+    limit_memory(&child, limits.sandbox_bytes)?;
+    let deadline = Duration::from_secs(limits.sandbox_seconds as u64);
+    let late = || {
+        HelmError::Exhausted(format!(
+            "it takes longer than the limit sandbox-seconds={}",
+            limits.sandbox_seconds
+        ))
+    };
+    timeout(deadline, finish(child, &input.values, limits))
+        .await
+        .map_err(|_| late())?
+}
+
+#[cfg(target_os = "linux")]
+fn limit_memory(child: &Child, bytes: usize) -> io::Result<()> {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    let pid = pid.ok_or(io::ErrorKind::NotFound)?;
+    // A core file would hold the values.
+    for (resource, value) in [(Resource::Data, bytes as u64), (Resource::Core, 0)] {
+        prlimit(
+            Some(pid),
+            resource,
+            Rlimit {
+                current: Some(value),
+                maximum: Some(value),
+            },
+        )?;
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn limit_memory(_: &Child, _: usize) -> io::Result<()> {
+    Ok(())
+}
+
+async fn finish(
+    mut child: Child,
+    values: &Value,
+    limits: SandboxLimits,
+) -> Result<Vec<u8>, HelmError> {
+    let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let send = async {
+        if let Some(mut stdin) = stdin {
+            // If Helm has ended already, its own message says why.
+            let _ = stdin.write_all(as_yaml(values).as_bytes()).await;
+        }
+        Ok(())
+    };
+    let manifests = async {
+        match read(stdout, limits.rendered_bytes.saturating_add(1)).await? {
+            output if output.len() > limits.rendered_bytes => Err(HelmError::Exhausted(
+                "its output takes the release over the limit rendered-bytes".into(),
+            )),
+            output => Ok(output),
+        }
+    };
+    let said = async { Ok(read(stderr, MAX_STDERR_BYTES).await?) };
+    let ((), output, said) = tokio::try_join!(send, manifests, said)?;
+    let (status, said) = (child.wait().await?, String::from_utf8_lossy(&said));
+    match said.split_once("Error: ") {
+        _ if status.success() => Ok(output),
+        Some((_, cause)) if status.code() == Some(1) => {
+            let cause = cause.split("Use --debug").next().unwrap_or_default();
+            Err(HelmError::Failed(truncate(cause.trim(), MAX_CAUSE_BYTES)))
+        }
+        // Go's runtime has many last words for a failed allocation, and the kernel's killer has none.
+        _ => Err(HelmError::Exhausted(format!(
+            "it ended with {status}, most likely for taking more memory than the limit sandbox-bytes={}",
+            limits.sandbox_bytes
+        ))),
+    }
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    pipe.ok_or(io::ErrorKind::BrokenPipe)?
+        .take(most as u64)
+        .read_to_end(&mut bytes)
+        .await?;
+    Ok(bytes)
+}
+
+/// JSON, with escapes for the characters that YAML forbids or takes for line breaks.
+fn as_yaml(values: &Value) -> String {
+    let mut yaml = String::new();
+    let json = if values.is_null() {
+        "{}".to_owned()
+    } else {
+        values.to_string()
+    };
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{ffff}' => drop(write!(yaml, "\\u{:04x}", u32::from(character))),
+            _ => yaml.push(character),
+        }
+    }
+    yaml
+}

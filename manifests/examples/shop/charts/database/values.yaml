@@ -1,0 +1,3 @@
+# Random if it is empty, as in many charts.
+password: ""
+storageClass: standard
