@@ -334,6 +334,56 @@ spec:
                   type: object
                 maxItems: 1000
                 type: array
+              parameterRotations:
+                additionalProperties:
+                  format: uint16
+                  maximum: 65535.0
+                  minimum: 0.0
+                  type: integer
+                description: >-
+                  Raising the number of a generated parameter makes its value anew. `relsync
+                  rotate` does that.
+                type: object
+              parameters:
+                description: >-
+                  Values for the parameters that the release declares; `relsync parameters` lists
+                  them.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              parametersFrom:
+                description: >-
+                  Values from Secrets in the operator's namespace. A change of such a Secret
+                  makes a new candidate.
+                items:
+                  description: A parameter whose value is in a Secret.
+                  properties:
+                    name:
+                      description: The parameter's name.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    secretRef:
+                      description: |-
+                        Its value: text for a string, and JSON for any other type. For a certificate, name a TLS
+                        Secret and no key.
+                      properties:
+                        key:
+                          description: The key. It may be left out if the Secret has only one.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          pattern: ^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - name
+                  - secretRef
+                  type: object
+                maxItems: 500
+                type: array
               patches:
                 description: This cluster's differences from the payload, applied in order.
                 items:
@@ -346,8 +396,15 @@ spec:
                       minLength: 1
                       type: string
                     target:
-                      description: The objects to change.
+                      description: |-
+                        The objects to change. Its group, version, kind, namespace and name may be regular
+                        expressions. Without a target, the patch is for the object that it names by `apiVersion`,
+                        `kind` and `metadata`.
                       properties:
+                        annotationSelector:
+                          description: A selector of annotations, written like one of labels.
+                          nullable: true
+                          type: string
                         group:
                           description: The API group; empty for the core group.
                           nullable: true
@@ -356,12 +413,20 @@ spec:
                           description: The kind.
                           nullable: true
                           type: string
+                        labelSelector:
+                          description: A selector of labels, such as `tier=front,env in (a,b)`.
+                          nullable: true
+                          type: string
                         name:
                           description: The name.
                           nullable: true
                           type: string
                         namespace:
                           description: The namespace.
+                          nullable: true
+                          type: string
+                        version:
+                          description: The API version, without the group.
                           nullable: true
                           type: string
                       type: object
@@ -375,7 +440,6 @@ spec:
                       type: string
                   required:
                   - patch
-                  - target
                   type: object
                 type: array
               preflight:

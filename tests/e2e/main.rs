@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod channels;
+mod charts;
 mod checks;
 mod cli;
 mod day_two;

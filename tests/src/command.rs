@@ -13,7 +13,14 @@ use crate::{tools, within};
 
 /// The `relsync` binary with these arguments, and no cluster until it is given one.
 pub fn relsync(args: &[&str]) -> Run {
-    Run::program(tools::relsync_binary()).args(args)
+    // It runs these two for a release's charts and kustomizations.
+    let programs = ["helm", "kustomize"].into_iter().filter_map(tools::find);
+    let folders = programs.filter_map(|program| Some(program.parent()?.to_owned()));
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(folders.chain(std::env::split_paths(&inherited)));
+    Run::program(tools::relsync_binary())
+        .env("PATH", path.expect("no folder has a colon"))
+        .args(args)
 }
 
 /// A command that sees none of the developer's own clusters or credentials.

@@ -100,6 +100,15 @@ pub fn corpus(relative: &str) -> Option<PathBuf> {
     Some(Path::new(&root?).join(relative))
 }
 
+/// Whether `RELSYNC_SLOW_TESTS` asks for the tests that take minutes. If not, says that the test is skipped.
+pub fn slow_tests_wanted() -> bool {
+    let wanted = env::var_os("RELSYNC_SLOW_TESTS").is_some_and(|it| !it.is_empty());
+    if !wanted {
+        announce_skip("RELSYNC_SLOW_TESTS is not set");
+    }
+    wanted
+}
+
 fn announce_skip(reason: &str) {
     let thread = std::thread::current();
     // Unlike eprintln!, this gets past the test harness, which hides what passing tests print.

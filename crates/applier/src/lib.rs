@@ -7,6 +7,7 @@
 //! `reconcile` reads one object, asks the model what to do with it, and does that.
 
 mod health;
+mod hook;
 mod order;
 mod probe;
 mod reconcile;

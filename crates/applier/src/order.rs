@@ -26,6 +26,12 @@ pub(crate) enum ApplyProgress {
 
 /// One component at one run level.
 pub(crate) struct Component {
+    pub level: u32,
+    pub name: Arc<str>,
+    /// Whether its objects wait for hooks.
+    has_pre_hooks: bool,
+    /// Whether hooks have yet to run once its objects are healthy.
+    has_post_hooks: bool,
     /// Its objects, as indexes into the release.
     pub objects: Range<usize>,
     /// How many of them are healthy now.
@@ -65,11 +71,8 @@ pub(crate) struct ApplyOrder {
 impl ApplyOrder {
     pub fn new(release: Arc<Release>) -> Self {
         let (mut positions, mut components) = (Vec::new(), Vec::new());
-        let together = release.objects.chunk_by(|a, b| {
-            (a.place.level, &a.place.component) == (b.place.level, &b.place.component)
-        });
-        for (component, objects) in (0..).zip(together) {
-            let objects = positions.len()..positions.len() + objects.len();
+        for (component, found) in (0..).zip(release.components()) {
+            let objects = found.objects;
             let (progress, best) = (ApplyProgress::Pending, ApplyProgress::Pending);
             positions.resize(
                 objects.end,
@@ -81,6 +84,10 @@ impl ApplyOrder {
                 },
             );
             components.push(Component {
+                level: found.level,
+                name: found.name,
+                has_pre_hooks: false,
+                has_post_hooks: false,
                 next: objects.start,
                 objects,
                 healthy: 0,
@@ -170,6 +177,29 @@ impl ApplyOrder {
         self.is_held = is_held;
     }
 
+    /// Says whether `component` has hooks to run, before its objects if `is_pre` and otherwise after them.
+    pub fn hold_for_hooks(&mut self, component: usize, is_pre: bool, is_held: bool) {
+        let component = &mut self.components[component];
+        match is_pre {
+            true => component.has_pre_hooks = is_held,
+            false => component.has_post_hooks = is_held,
+        }
+    }
+
+    /// Reaches the object at `index` ahead of its step, since a hook needs it.
+    pub fn bring_forward(&mut self, index: usize) {
+        self.due.extend((!self.is_reached(index)).then_some(index));
+    }
+
+    pub fn has_begun(&self, component: usize) -> bool {
+        component < self.started
+    }
+
+    pub fn awaits_only_post_hooks(&self, component: usize) -> bool {
+        let component = &self.components[component];
+        component.healthy == component.objects.len() && !component.has_pre_hooks
+    }
+
     pub fn is_all_healthy(&self) -> bool {
         self.components.iter().all(Component::is_healthy)
     }
@@ -200,19 +230,20 @@ impl ApplyOrder {
     /// The objects that have been reached since the last call.
     pub fn advance(&mut self) -> Vec<usize> {
         let objects = &self.release.objects;
-        let level = |component: &Component| objects[component.objects.start].place.level;
+
         let (begun, waiting) = self.components.split_at(self.started);
         if self.parallel {
             self.started = self.components.len();
         } else if !self.is_held && begun.iter().all(Component::is_healthy) {
             self.started += waiting
-                .chunk_by(|a, b| level(a) == level(b))
+                .chunk_by(|a, b| a.level == b.level)
                 .next()
                 .map_or(0, <[_]>::len);
         }
         let passing = self.passing();
         for component in &mut self.components[..self.started] {
             while component.outstanding == 0
+                && !component.has_pre_hooks
                 && let rest = &objects[component.next..component.objects.end]
                 && let Some(step) = rest.chunk_by(|a, b| a.place.step == b.place.step).next()
             {
@@ -259,6 +290,6 @@ impl ApplyOrder {
 
 impl Component {
     fn is_healthy(&self) -> bool {
-        self.healthy == self.objects.len()
+        self.healthy == self.objects.len() && !self.has_pre_hooks && !self.has_post_hooks
     }
 }

@@ -7,6 +7,8 @@ mod diagnosis;
 mod exceptions;
 mod finalizers;
 mod health_record;
+mod hook_runs;
+mod hooks;
 mod min_healthy_time;
 mod object_state;
 mod observation;
@@ -17,16 +19,17 @@ mod prune_order;
 mod redaction;
 mod request;
 mod retry;
+mod saving;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod watch_events;
 mod work_queue;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use relsync_api::{HistoryEntry, InstallOrder, ObjectNote};
-use relsync_cluster::{Priority, clock};
+use relsync_cluster::Priority;
 use relsync_model::{
     ApplierRecord, ApplyPolicy, DesiredObjects, ObjectFailure, RollbackOutlook, Suspension,
 };
@@ -37,8 +40,9 @@ use tokio::time::Instant;
 use crate::{ApplyEvent, UnmatchedOverride, order::ApplyOrder, reconcile::ReconcileRequest};
 use deadline::ProgressClock;
 use diagnosis::Diagnosis;
+use hook_runs::Hooks;
 use min_healthy_time::HealthyWait;
-use object_state::{Lifecycle, ObjectState, object_states};
+use object_state::{ObjectState, object_states};
 use phases::Phase;
 pub(crate) use watch_events::KindToWatch;
 use work_queue::WorkQueue;
@@ -74,6 +78,8 @@ pub(crate) struct Rollout {
     overdue_cause: Option<String>,
     healthy_wait: HealthyWait,
     diagnosis: Diagnosis,
+    hooks: Hooks,
+
     /// Hides secret parameters in what the API server and workloads say.
     redactor: Redactor,
 
@@ -100,6 +106,7 @@ pub(crate) struct Rollout {
 
 /// What a rollout starts from.
 pub(crate) struct Start {
+    /// During a teardown, only its delete hooks count.
     pub accepted: Option<Arc<AcceptedRelease>>,
     pub release: Arc<Release>,
     /// The releases before it, newest first.
@@ -116,10 +123,28 @@ impl Rollout {
             accepted,
             release,
             earlier,
-            applier_record,
+            mut applier_record,
             saved_history,
             policy,
         } = start;
+        let hooks = Hooks::new(
+            accepted.as_deref(),
+            &earlier,
+            &applier_record,
+            policy.teardown,
+        );
+        // An object that has become a hook is no longer repaired or pruned.
+        let of_hooks: HashSet<_> = accepted
+            .iter()
+            .flat_map(|it| &it.release().hooks)
+            .map(|it| &it.id)
+            .collect();
+        applier_record
+            .inventory
+            .retain(|entry| !of_hooks.contains(&entry.id));
+        let releases = earlier.iter().chain(accepted.iter().map(|it| it.release()));
+        let redactor = Redactor::new(releases.map(|it| &it.info.parameters));
+        let accepted = accepted.filter(|_| !policy.teardown);
         let now = Instant::now();
         let progress_clock = ProgressClock::resume(&applier_record, now);
         let has_completed = applier_record
@@ -147,12 +172,8 @@ impl Rollout {
             overdue_cause: None,
             healthy_wait: HealthyWait::default(),
             diagnosis: Diagnosis::default(),
-            redactor: Redactor::new(
-                earlier
-                    .iter()
-                    .chain([&release])
-                    .map(|it| &it.info.parameters),
-            ),
+            hooks,
+            redactor,
             unmatched_overrides: Vec::new(),
             failures: applier_record.failures,
             defers_drift: true,
@@ -166,6 +187,7 @@ impl Rollout {
         };
         rollout.unmatched_overrides = rollout.unmatched_overrides();
         rollout.note_desired();
+        rollout.hold_for_hooks();
         rollout.resume_phase(now);
         rollout.restore_failures(now);
         rollout.note_tolerated_drift(now);
@@ -178,54 +200,12 @@ impl Rollout {
         rollout
     }
 
-    /// All that the next rollout, or the next process, needs to carry on.
-    pub fn applier_record(&self) -> ApplierRecord {
-        let time = clock::now();
-        let kept = self.objects.iter().filter(|object| {
-            object.lifecycle != Lifecycle::Pruned || object.entry.may_return_for(time).is_some()
-        });
-        ApplierRecord {
-            history: self.history.clone(),
-            inventory: kept.map(|object| object.entry.clone()).collect(),
-            left_behind: self.left_behind.clone(),
-            suspension: self.suspension,
-            failures: self.failures.clone(),
-            retry_token: self.retry_token.clone(),
-            rollback: self.rollback_outlook.clone(),
-            progress_millis: self.progress_millis(Instant::now()),
-        }
-    }
-
-    /// The record, if it is time to save it.
-    pub fn take_save(&mut self, now: Instant) -> Option<ApplierRecord> {
-        self.save_at
-            .take_if(|due| *due <= now)
-            .map(|_| self.applier_record())
-    }
-
     pub fn policy(&self) -> &ApplyPolicy {
         &self.policy
     }
 
     pub fn is_teardown(&self) -> bool {
         self.policy.teardown
-    }
-
-    pub fn has_unsaved_changes(&self) -> bool {
-        self.save_at.is_some()
-    }
-
-    /// Notes that a record with this history is in the store.
-    pub fn saved(&mut self, history: Vec<HistoryEntry>) {
-        self.saved_history = history;
-    }
-
-    pub fn saved_history(&self) -> &[HistoryEntry] {
-        &self.saved_history
-    }
-
-    pub fn save_by(&mut self, due: Instant) {
-        self.save_at = Some(self.save_at.map_or(due, |earlier| earlier.min(due)));
     }
 
     fn save_soon(&mut self, now: Instant) {
@@ -316,6 +296,7 @@ impl Rollout {
             return requests;
         }
         self.checkpoint_progress(now);
+        self.skip_exempt_hooks(now);
         loop {
             self.advance(now);
             let mut settled_here = false;
@@ -353,6 +334,7 @@ impl Rollout {
             self.healthy_wait_due(),
             self.phase.wake_at(),
             self.next_checkpoint(),
+            self.hooks.wake_at(now),
         ]
         .into_iter()
         .flatten();

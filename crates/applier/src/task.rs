@@ -82,7 +82,7 @@ impl Applier {
             .run_until_cancelled(Box::pin(self.next_start(&mut carryover)))
             .await
         {
-            let release = start.accepted.clone();
+            let release = start.accepted.clone().filter(|_| !start.policy.teardown);
             let mut rollout = Box::new(Rollout::new(start));
             if carryover.is_lost
                 || carryover
@@ -112,16 +112,17 @@ impl Applier {
         let (last, policy) = loop {
             let policy = self.policy.borrow_and_update().clone();
             let last = self.accepted.borrow_and_update().clone();
+            // Without the inventory, only the release says which kinds to look for. It also has the hooks.
+            let needs_release = carryover.is_lost || carryover.applier_record.has_delete_hooks;
             let must_wait = if policy.teardown {
-                carryover.is_lost
+                carryover.is_lost || (needs_release && last.is_none())
             } else {
                 last.is_none()
             };
             if must_wait {
                 self.show_waiting(&policy, carryover);
             }
-            // Without the inventory, only the release says which kinds to look for.
-            if last.is_some() || (policy.teardown && !carryover.is_lost) {
+            if last.is_some() || (policy.teardown && !needs_release) {
                 break (last, policy);
             }
             tokio::select! {
@@ -143,7 +144,7 @@ impl Applier {
                 rebuild_inventory::inventory(&self.target, &self.name, &releases, policy.teardown)
                     .await;
         }
-        let accepted = last.filter(|_| !policy.teardown);
+        let accepted = last.clone().filter(|_| !policy.teardown);
         if let Some(accepted) = &accepted {
             rollback_outlook::refresh(
                 &mut carryover.applier_record,
@@ -165,7 +166,7 @@ impl Applier {
             carryover.saved_history.clone(),
         );
         Some(Start {
-            accepted,
+            accepted: last,
             release,
             earlier,
             applier_record,
@@ -175,9 +176,17 @@ impl Applier {
     }
 
     fn show_waiting(&self, policy: &Arc<ApplyPolicy>, carryover: &Carryover) {
+        let cause = match carryover.is_lost {
+            true => {
+                "the inventory is lost, so nothing is deleted until the accepted release is loaded and its kinds are listed"
+            }
+            false => {
+                "nothing is deleted until the accepted release is loaded, since it has delete hooks"
+            }
+        };
         let blocked = policy.teardown.then(|| Blocked {
             reason: "StoreUnavailable",
-            message: "the inventory is lost, so nothing is deleted until the accepted release is loaded and its kinds are listed; to leave the objects, set spec.deletionPolicy to Orphan".into(),
+            message: format!("{cause}; to leave the objects, set spec.deletionPolicy to Orphan"),
         });
         self.state.send_replace(Some(ApplyState {
             policy: policy.clone(),
@@ -226,7 +235,7 @@ impl Applier {
             subscriber,
         });
         let mut informers = JoinSet::new();
-        let mut removals = JoinSet::new();
+        let (mut removals, mut hooks) = (JoinSet::new(), JoinSet::new());
         for kind in rollout.kinds_to_watch() {
             informers.spawn(start_informer(self.target.clone(), kind));
         }
@@ -245,6 +254,10 @@ impl Applier {
             }
             for request in rollout.requests(now) {
                 requests.spawn(request.run(context.clone()).in_current_span());
+            }
+            for (stage, step) in rollout.hook_steps(now) {
+                let step = step.run(context.clone()).in_current_span();
+                hooks.spawn(async move { (stage, step.await) });
             }
             for probe in rollout.probes(now) {
                 probes.spawn(probe.run(self.target.clone()));
@@ -312,6 +325,11 @@ impl Applier {
                     }
                 }
                 Some(joined) = requests.join_next() => finish(rollout, joined),
+                Some(joined) = hooks.join_next() => {
+                    if let Some((stage, outcome)) = rejoin(joined) {
+                        rollout.finish_hook_step(stage, outcome, Instant::now());
+                    }
+                }
                 Some(joined) = probes.join_next() => {
                     if let Some(result) = rejoin(joined) {
                         rollout.finish_probe(result, Instant::now());

@@ -154,7 +154,7 @@ impl<'a> Attempt<'a> {
         match changed.filter(|it| !it.is_empty() && !is_as_it_ran) {
             Some(changed) => {
                 self.begin(LoadStep::LoadPayload);
-                Err(LoadErrorKind::Render.because(changed.join(". ")))
+                Err(LoadErrorKind::Render.because(changed.join("\n")))
             }
             None => Ok(()),
         }

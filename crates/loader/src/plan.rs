@@ -6,11 +6,18 @@ mod redact;
 pub use changes::Change;
 pub use redact::comparable;
 
+use std::sync::Arc;
+
 use relsync_api::{
     Candidate, ChangeCounts, ClusterRelease, ClusterReleaseSpec, LoadStep, Override, payload_digest,
 };
 use relsync_cluster::clock;
-use relsync_model::{Action, Baseline, RollbackOutlook, is_rollback};
+use relsync_model::{
+    Action, ApplyPolicy, Baseline, RollbackOutlook,
+    hooks::{Before, of_rollout},
+    is_rollback,
+};
+use relsync_payload::{HookEvent, Object, Release};
 use relsync_source::Reference;
 use relsync_store::StoreError;
 
@@ -36,6 +43,10 @@ pub struct Plan {
     pub rejection: Option<(LoadStep, String)>,
     /// What would change, refused or not; nothing if the payload does not load.
     pub changes: Vec<Change>,
+    /// The hooks that would run, in order.
+    pub hooks: Vec<(HookEvent, Object)>,
+    /// The rendered payload, if it loads.
+    pub release: Option<Arc<Release>>,
     /// The overrides in force, which keep some objects or fields out of `changes`.
     pub overrides: Vec<Override>,
     /// Which render settings it would get, if it is a rollback and they have changed since it ran.
@@ -115,7 +126,7 @@ pub async fn run(
     if let Some((LoadStep::RetrievePayload, cause)) = rejection {
         return Err(PlanError::Retrieve(cause));
     }
-    let (mut changes, mut undo) = (Vec::new(), None);
+    let (mut changes, mut hooks, mut undo) = (Vec::new(), Vec::new(), None);
     if let Some(loaded) = &outcome.loaded {
         let image = loaded.image.to_string();
         let goes_back = is_rollback(&baseline.history, &image);
@@ -134,6 +145,9 @@ pub async fn run(
             Detail::States,
         )
         .await;
+        hooks = hooks_of(&loaded.release, &image, &baseline);
+        let policy = ApplyPolicy::new(&spec, false);
+        hooks.retain(|(_, it)| !policy.is_unmanaged(&it.id));
         undo = (baseline.completed.as_ref())
             .filter(|completed| payload_digest(&completed.image) != payload_digest(&image))
             .map(|completed| RollbackOutlook::new(&loaded.release, Some(&completed.release)));
@@ -143,6 +157,8 @@ pub async fn run(
         candidate: outcome.candidate,
         rejection,
         changes,
+        hooks,
+        release: outcome.loaded.as_ref().map(|it| it.release.clone()),
         overrides: spec.overrides,
         undo,
         rollback_settings: outcome.loaded.and_then(|it| it.rollback_settings),
@@ -176,4 +192,32 @@ pub(crate) async fn count(
         }
     }
     counts
+}
+
+fn hooks_of(release: &Release, image: &str, baseline: &Baseline) -> Vec<(HookEvent, Object)> {
+    let is_accepted = baseline.accepted.as_ref().is_some_and(|it| {
+        payload_digest(&it.image) == payload_digest(image) && *it.release == *release
+    });
+    if is_accepted && baseline.is_settled() {
+        return Vec::new();
+    }
+    // The rollout of the accepted release is not among those before it.
+    let before = Before {
+        history: &baseline.history[usize::from(is_accepted && baseline.rollout().is_some())..],
+        installed: &Vec::from_iter(
+            baseline
+                .revisions()
+                .skip(is_accepted.into())
+                .map(|it| &*it.release),
+        ),
+    };
+    let stages = of_rollout(release, image, before).into_iter();
+    stages
+        .flat_map(|stage| {
+            stage
+                .hooks
+                .into_iter()
+                .map(move |it| (stage.event, release.hooks[it].clone()))
+        })
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! Parses a payload and renders it for one cluster, in the sandbox.
 
 mod charts;
+mod helm_installs;
 mod kept_payload;
 mod site;
 
@@ -123,7 +124,8 @@ pub(crate) async fn render(
                 for warning in &warnings {
                     tracing::warn!(warning, "while rendering");
                 }
-                let release = off_thread(move || with_bodies(release, parts)).await?;
+                let mut release = off_thread(move || with_bodies(release, parts)).await?;
+                Box::pin(helm_installs::mark(&context.target, &mut release)).await?;
                 reservation.shrink_to(size_of_release(&release));
                 return Ok((Arc::new(release), reservation));
             }
@@ -142,8 +144,7 @@ pub(crate) async fn render(
 pub(crate) fn size_of_release(release: &Release) -> usize {
     const PER_OBJECT: usize = 512;
     (release
-        .objects
-        .iter()
+        .manifests()
         .map(|object| object.body.get().len() + PER_OBJECT))
     .sum()
 }

@@ -37,6 +37,12 @@ pub struct ApplierRecord {
     /// The accepted revision, and whether it can be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback: Option<(u64, RollbackOutlook)>,
+    /// How far the hooks of an unfinished rollout or teardown have come.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hook_runs: Vec<crate::hooks::HookRun>,
+    /// Whether a teardown has to wait for the accepted release, to run its delete hooks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_delete_hooks: bool,
 }
 
 /// An object that cannot be applied or pruned, or is unhealthy.

@@ -11,6 +11,7 @@ mod decide;
 mod decode;
 mod dropped_rules;
 mod engine_record;
+pub mod hooks;
 mod kept;
 mod live_facts;
 mod loader_record;

@@ -74,6 +74,10 @@ pub enum Reason {
     PruneFailed,
     /// The object is applied and is not healthy.
     Unhealthy,
+    /// The object is a hook that has not finished.
+    RunningHook,
+    /// The object is a hook that failed or cannot be created.
+    HookFailed,
     /// The object does not exist.
     Missing,
     /// The object keeps turning unhealthy and recovering.

@@ -6,8 +6,7 @@ pub(crate) const PREFIX: &str = "relsync.dev/";
 pub(crate) const CAPABILITY: &str = "relsync.dev/capability";
 pub(crate) const PROFILE: &str = "relsync.dev/profile";
 
-const KNOWN: &str =
-    "capability, create-only, delete, failed-when, profile, prune, ready-when, recreate, versioned";
+const KNOWN: &str = "capability, create-only, delete, failed-when, hook, hook-delete-policy, hook-weight, profile, prune, ready-when, recreate, versioned, when";
 
 /// The keys, and their values, by which Helm, Flux and Argo CD are told not to delete an object.
 const KEEP_MARKS: [(&str, &[&str]); 3] = [
@@ -73,6 +72,8 @@ pub(crate) fn directives(
             "failed-when" => directives.failed_when = Some(value.clone()),
             "capability" => check_names(key, value, '+')?,
             "profile" => check_names(key, value, ',')?,
+            // Rendering reads these, since a patch may change them.
+            "hook" | "hook-weight" | "hook-delete-policy" => {}
             "when" => {
                 return Err(format!(
                     "{key} needs `parameters` in release.yaml, if only as `parameters: {{}}`; for a chart, set `when` there"

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    interpolate::OPEN, layout::CHART_ARCHIVE, manifest::check_namespace, render::level_of,
+    interpolate::OPEN,
+    layout::{CHART_ARCHIVE, CHART_OUTPUT},
+    level::level_of,
+    manifest::check_namespace,
 };
 
 /// Each costs a run of Helm for every candidate.
@@ -92,7 +95,7 @@ impl Chart {
 
     /// The file of a payload that holds Helm's output.
     pub fn output_file(&self) -> String {
-        format!("{}/{}.chart.yaml", self.component, self.release_name())
+        format!("{}/{}{CHART_OUTPUT}", self.component, self.release_name())
     }
 
     /// The file of a payload that holds the chart, if the site renders it.

@@ -38,6 +38,9 @@ pub struct Directives {
     /// For a CRD, the positions in the release of the workloads behind its conversion webhook.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conversion_backends: Vec<u32>,
+    /// Set for the objects in [`crate::Release::hooks`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<Box<crate::Hook>>,
 }
 
 impl Default for Directives {
@@ -53,6 +56,7 @@ impl Default for Directives {
             delete: false,
             expected_versions: Vec::new(),
             conversion_backends: Vec::new(),
+            hook: None,
         }
     }
 }

@@ -12,9 +12,9 @@ use crate::{
     deferred::{Deferred, Document, WHEN},
     interpolate::Interpolator,
     layout::CONFIG,
+    level::level_of,
     manifest::{check_name, check_namespace},
     parse_version,
-    render::level_of,
     text::decode,
     yaml::Reader,
 };

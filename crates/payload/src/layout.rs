@@ -12,6 +12,8 @@ pub(crate) const TEMPLATE_FOLDER: &str = "manifests/";
 pub(crate) const METADATA: &str = "release-metadata";
 pub(crate) const IMAGE_REFERENCES: &str = "image-references";
 pub(crate) const CONFIG: &str = "release.yaml";
+/// How the name of Helm's output ends.
+pub(crate) const CHART_OUTPUT: &str = ".chart.yaml";
 /// How the name of a chart ends that the site renders.
 pub(crate) const CHART_ARCHIVE: &str = ".chart.tgz";
 

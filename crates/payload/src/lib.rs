@@ -19,12 +19,14 @@ mod expression;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod hash;
+mod hook;
 mod id;
 mod image_fields;
 mod images;
 mod interpolate;
 mod kinds;
 mod layout;
+mod level;
 mod limits;
 mod manifest;
 mod metadata;
@@ -57,6 +59,7 @@ pub use directives::Directives;
 pub use expand::Site;
 pub use expression::{Expression, ExpressionError};
 pub use hash::{ContentHash, InvalidHash};
+pub use hook::{Hook, HookEvent};
 pub use id::ObjectId;
 pub use images::{ImageRules, ImageUse, Images, Pins};
 pub use layout::{VERSION_PLACEHOLDER, fill_in_version, is_payload_file};
@@ -69,7 +72,9 @@ pub use parameters::{
 pub use parse::{read_config, read_yaml};
 pub use payload::Payload;
 pub use problems::{Origin, Problem, Problems};
-pub use release::{ApplyPosition, Capabilities, Object, Release, ReleaseInfo, Until, Wait};
+pub use release::{
+    ApplyPosition, Capabilities, Component, Object, Release, ReleaseInfo, Until, Wait,
+};
 pub use render::Rendered;
 pub use settings::{ImageMirror, OpenShiftSettings, Patch, PatchKind, PatchTarget, Settings};
 pub use unrendered::{KUSTOMIZATION_FILES, refuse_unrendered};

@@ -9,8 +9,6 @@ use crate::{
     normalize::normalize, yaml::Node,
 };
 
-pub(crate) const HELM_HOOK: &str = "helm.sh/hook";
-
 /// Most kinds allow 253 bytes and RBAC's have no limit, but names are repeated in status and store.
 const MAX_NAME_BYTES: usize = 512;
 
@@ -226,7 +224,9 @@ fn installer_annotations(body: &mut Body<'_>) -> Vec<(String, String)> {
         return Vec::new();
     };
     let steers = |key: &str| {
-        key.starts_with(annotations::PREFIX) || key.contains(".openshift.io/") || key == HELM_HOOK
+        key.starts_with(annotations::PREFIX)
+            || key.contains(".openshift.io/")
+            || crate::hook::is_hook_annotation(key)
     };
     all.iter()
         .filter(|(key, _)| steers(key) || annotations::is_keep_mark(key))

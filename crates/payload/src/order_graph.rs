@@ -17,12 +17,15 @@ impl Release {
 
 impl fmt::Display for OrderGraph<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let objects = &self.0.objects;
-        for level in objects.chunk_by(|a, b| a.place.level == b.place.level) {
-            writeln!(f, "level {}", level[0].place.level)?;
-            for component in level.chunk_by(|a, b| a.place.component == b.place.component) {
-                writeln!(f, "  {}", component[0].place.component.escape_debug())?;
-                for step in component.chunk_by(|a, b| a.place == b.place) {
+        for level in self.0.components().chunk_by(|a, b| a.level == b.level) {
+            writeln!(f, "level {}", level[0].level)?;
+            for component in level {
+                writeln!(f, "  {}", component.name.escape_debug())?;
+                let hooks = &self.0.hooks[component.hooks.clone()];
+                write_hooks(f, hooks, true)?;
+                for step in
+                    self.0.objects[component.objects.clone()].chunk_by(|a, b| a.place == b.place)
+                {
                     let mut label = format!("{}.", step[0].place.step + 1);
                     for object in step {
                         write!(f, "    {:>4} {}", std::mem::take(&mut label), object.id)?;
@@ -33,10 +36,26 @@ impl fmt::Display for OrderGraph<'_> {
                         writeln!(f)?;
                     }
                 }
+                write_hooks(f, hooks, false)?;
             }
         }
         Ok(())
     }
+}
+
+fn write_hooks(f: &mut fmt::Formatter<'_>, hooks: &[Object], is_pre: bool) -> fmt::Result {
+    for object in hooks {
+        let events = object.directives.hook.iter().flat_map(|it| &it.events);
+        let events = Vec::from_iter(
+            events
+                .filter(|it| it.is_pre() == is_pre)
+                .map(|it| it.to_string()),
+        );
+        if !events.is_empty() {
+            writeln!(f, "    hook {}  ({})", object.id, events.join(", "))?;
+        }
+    }
+    Ok(())
 }
 
 impl OrderGraph<'_> {

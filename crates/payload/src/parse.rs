@@ -10,7 +10,6 @@ use crate::{
     collect::Collector,
     deferred::Deferred,
     layout::{self, Entry, Role},
-    manifest::HELM_HOOK,
     metadata::{self, ListedImages, Metadata},
     openshift, parse_version,
     problems::{MAX_PROBLEMS, printable},
@@ -286,15 +285,6 @@ impl Parser {
         }
         let mut manifests = std::mem::take(&mut self.collector.manifests);
         manifests.shrink_to_fit();
-        for hook in manifests
-            .iter()
-            .filter(|m| m.annotation(HELM_HOOK).is_some())
-        {
-            self.warn(format!(
-                "{}: {} is a Helm hook, which is applied like any other object",
-                hook.origin, hook.id
-            ));
-        }
         let unbuilt = self.unbuilt_version.map(|version| Metadata {
             version,
             previous: Vec::new(),

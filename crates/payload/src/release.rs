@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    ops::Range,
     sync::Arc,
 };
 
@@ -21,9 +22,58 @@ pub struct Release {
     pub info: ReleaseInfo,
     /// The objects in apply order: by level, component and step.
     pub objects: Vec<Object>,
+    /// What is created at an event and never repaired or pruned: by level and component, in running order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Object>,
+}
+
+/// One component at one run level.
+#[derive(Clone, Debug)]
+pub struct Component {
+    /// Its run level.
+    pub level: u32,
+    /// Its name.
+    pub name: Arc<str>,
+    /// Its positions in [`Release::objects`].
+    pub objects: Range<usize>,
+    /// Its positions in [`Release::hooks`].
+    pub hooks: Range<usize>,
 }
 
 impl Release {
+    /// The objects, and then the hooks.
+    pub fn manifests(&self) -> impl Iterator<Item = &Object> + Clone {
+        self.objects.iter().chain(&self.hooks)
+    }
+
+    /// The components in apply order, those that have only hooks included.
+    pub fn components(&self) -> Vec<Component> {
+        let (mut components, mut starts) = (Vec::new(), [0, 0]);
+        let lists = [&self.objects, &self.hooks];
+        let key = |it: &Object| (it.place.level, it.place.component.clone());
+        while let Some(next) = (0..2)
+            .filter_map(|n| lists[n].get(starts[n]))
+            .map(key)
+            .min()
+        {
+            let [objects, hooks] = [0, 1].map(|n| {
+                let count = lists[n][starts[n]..]
+                    .iter()
+                    .take_while(|it| key(it) == next)
+                    .count();
+                starts[n]..starts[n] + count
+            });
+            starts = [objects.end, hooks.end];
+            components.push(Component {
+                level: next.0,
+                name: next.1,
+                objects,
+                hooks,
+            });
+        }
+        components
+    }
+
     /// Whether the object at `index` is of a kind that this release defines.
     pub fn brings_crd_of(&self, index: usize) -> bool {
         let mut waits = self.objects.get(index).into_iter().flat_map(|it| &it.waits);
@@ -38,7 +88,7 @@ impl Release {
     pub fn images(&self) -> BTreeSet<String> {
         let rules = &self.info.config.images;
         let mut images: BTreeSet<_> = rules.include.iter().cloned().collect();
-        for object in self.objects.iter().filter(|it| !it.directives.delete) {
+        for object in self.manifests().filter(|it| !it.directives.delete) {
             images.extend(crate::image_fields::list(&object.id, &object.body));
         }
         images.retain(|image| !rules.excludes(image));
@@ -59,6 +109,7 @@ impl Release {
         Self {
             info,
             objects: Vec::new(),
+            hooks: Vec::new(),
         }
     }
 }
@@ -129,6 +180,11 @@ impl Object {
         let reports = self.id.is("relsync.dev", "ClusterComponent")
             || !self.directives.expected_versions.is_empty();
         reports && !self.directives.delete
+    }
+
+    /// The release name of the chart in `release.yaml` that it comes from.
+    pub fn chart(&self) -> Option<&str> {
+        crate::layout::file_name(&self.origin.file).strip_suffix(crate::layout::CHART_OUTPUT)
     }
 
     /// The object's `apiVersion`, such as `apps/v1`.

@@ -7,6 +7,11 @@ pub fn differing(a: &Value, b: &Value) -> Vec<String> {
     find(a, b, |_| true)
 }
 
+/// The fields of `a` that `b` lacks.
+pub fn missing(a: &Value, b: &Value) -> Vec<String> {
+    find(a, b, Value::is_null)
+}
+
 fn find(a: &Value, b: &Value, counts: fn(&Value) -> bool) -> Vec<String> {
     let mut paths = Vec::new();
     visit(a, b, "", counts, &mut paths);

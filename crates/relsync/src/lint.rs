@@ -160,8 +160,7 @@ pub fn check(payload: &Payload, releases: &[Release]) -> Vec<Finding> {
 
 fn applied(release: &Release) -> impl Iterator<Item = &Object> {
     release
-        .objects
-        .iter()
+        .manifests()
         .filter(|object| !object.directives.delete)
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod connect;
 mod events;
 mod field_paths;
+mod helm_records;
 mod input;
 mod inventory;
 mod limits;

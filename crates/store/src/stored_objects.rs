@@ -22,6 +22,7 @@ pub(crate) fn pack(release: &Release) -> Vec<u8> {
         parameters: release.info.parameters.clone(),
         images: release.info.config.images.clone(),
         objects: Cow::Borrowed(&release.objects),
+        hooks: release.hooks.clone(),
     })
 }
 
@@ -32,6 +33,7 @@ pub(crate) fn unpack(packed: &[u8]) -> Result<Release, String> {
     Ok(Release {
         info,
         objects: stored.objects.into_owned(),
+        hooks: stored.hooks,
     })
 }
 
@@ -52,13 +54,14 @@ pub(crate) fn format_of(release: &Release) -> u32 {
             delete: _,
             expected_versions: _,
             conversion_backends: _,
+            ref hook,
         } = object.directives;
-        format_if(failed_when.is_some())
+        format_if(failed_when.is_some() || hook.is_some())
     };
     // It would also show secret values, and forget the site's parameters at its next write.
     let of_config =
         format_if(!release.info.config.health.is_empty() || !release.info.parameters.is_empty());
-    (release.objects.iter().map(of_object)).fold(of_config, u32::max)
+    (release.manifests().map(of_object)).fold(of_config, u32::max)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +73,8 @@ struct StoredObjects<'a> {
     #[serde(default, skip_serializing_if = "is_default")]
     parameters: ParameterValues,
     objects: Cow<'a, [Object]>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hooks: Vec<Object>,
 }
 
 /// Format 1 readers ignore unknown keys here, but reject them inside `config`. So a new key of

@@ -7,6 +7,7 @@ use relsync_lab::{Client, Node, Release, http};
 use crate::cli::install::kustomize_overlay;
 use crate::day_two::support_bundle::contents;
 
+mod charts;
 mod root_causes;
 
 const OPERATORS: &str = "app.kubernetes.io/name=relsync";

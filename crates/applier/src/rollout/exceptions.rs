@@ -82,7 +82,14 @@ impl Rollout {
         }
         let mut has_skipped = true;
         while std::mem::take(&mut has_skipped) {
-            for index in self.order.advance() {
+            self.hold_for_hooks();
+            let mut reached = self.order.advance();
+            // The hooks of a level that has just begun may need objects.
+            if !self.hooks.are_finished(|_| true) {
+                self.hold_for_hooks();
+                reached.extend(self.order.advance());
+            }
+            for index in reached {
                 if self.deferred_crds.contains(&index) {
                     self.order.set(index, ApplyProgress::Healthy);
                     has_skipped = true;

@@ -14,7 +14,10 @@ impl Rollout {
         if overrides.is_empty() || self.policy.teardown {
             return Vec::new();
         }
-        let ids = || self.objects.iter().map(|object| &object.entry.id);
+        let ids = || {
+            (self.objects.iter().map(|object| &object.entry.id))
+                .chain(self.release.hooks.iter().map(|it| &it.id))
+        };
         let known: HashSet<_> = ids().map(id_parts).collect();
         let is_unmatched =
             |it: &&Override| !known.contains(&[&*it.group, &it.kind, &it.namespace, &it.name]);

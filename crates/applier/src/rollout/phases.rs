@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use relsync_cluster::{Priority, clock};
 use relsync_model::{InventoryEntry, begin_rollout, complete_rollout};
+use relsync_payload::HookEvent;
 use tokio::time::Instant;
 
 use super::{Rollout, deadline::ProgressClock, object_state::Lifecycle, prune_order::PruneKey};
@@ -91,6 +92,7 @@ impl Rollout {
                 }
                 Some(Phase::Recording)
             }
+            Phase::Recording if !self.hooks.are_finished(|it| it == HookEvent::PreDelete) => None,
             Phase::Recording => (self.saved_history == self.history).then(|| {
                 Phase::Clearing(
                     self.start_pruning(|entry| entry.id.is_admission_rule() && entry.prune, now),

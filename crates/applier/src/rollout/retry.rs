@@ -23,6 +23,7 @@ impl Rollout {
             return;
         }
         self.retry_token = token.clone();
+        self.hooks.retry();
         for failed in self
             .objects
             .iter_mut()

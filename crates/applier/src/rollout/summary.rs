@@ -61,10 +61,14 @@ impl Rollout {
             .flatten()
             .filter(|at| *at > now)
             .min();
-        let is_left = |object: &ObjectState| {
-            object.lifecycle == Lifecycle::Pruned || self.policy.is_unmanaged(&object.entry.id)
-        };
-        state.torn_down = self.policy.teardown && self.objects.iter().all(is_left);
+        for (_, hook, reason, message) in self.hooks.notes() {
+            state.waiting.add(&hook.id, reason, &message);
+            if reason == Reason::HookFailed {
+                state.failures.add_failure(&hook.id, reason, &message);
+            }
+        }
+        state.torn_down =
+            self.policy.teardown && self.has_no_objects_left() && self.hooks.are_finished(|_| true);
         // The first cause is kept, since a changing one would restart the automatic rollback.
         if !state.overdue {
             self.overdue_cause = None;
@@ -74,6 +78,11 @@ impl Rollout {
         state.overdue_cause = self.overdue_cause.clone();
         self.remember_failures(now);
         (state, next_change)
+    }
+
+    pub(super) fn has_no_objects_left(&self) -> bool {
+        (self.objects.iter())
+            .all(|it| it.lifecycle == Lifecycle::Pruned || self.policy.is_unmanaged(&it.entry.id))
     }
 
     /// Saves the record when the set of failing objects changes. A new message alone waits for the next save.
@@ -190,13 +199,13 @@ impl Rollout {
         let count = |n: usize| u32::try_from(n).unwrap_or(u32::MAX);
         let completed = matches!(self.phase, Phase::Completed);
         let mut progress = Progress::default();
-        for component in self.order.components() {
-            let (place, total) = (
-                &self.release.objects[component.objects.start].place,
-                component.objects.len(),
-            );
+        for (number, component) in self.order.components().iter().enumerate() {
+            let total = component.objects.len();
             let done = if completed { total } else { component.done };
-            let mut waiting_for = Vec::new();
+            let hooks = self.hooks.notes().filter(|(of, ..)| *of == number);
+            let mut waiting_for = Vec::from_iter(
+                hooks.map(|(_, hook, reason, message)| note(&hook.id, reason, &message)),
+            );
             for (index, reason, message) in self.waits(component).filter(|_| !completed) {
                 let id = &self.objects[index].entry.id;
                 waiting.add(id, reason, &message);
@@ -206,8 +215,10 @@ impl Rollout {
             }
             progress.done += count(done);
             progress.total += count(total);
-            if progress.components.len() < COMPONENTS_SHOWN {
-                let (name, level) = (place.component.to_string(), place.level);
+            if progress.components.len() < COMPONENTS_SHOWN
+                && (total > 0 || !waiting_for.is_empty())
+            {
+                let (name, level) = (component.name.to_string(), component.level);
                 let (done, total) = (count(done), count(total));
                 progress.components.push(ComponentProgress {
                     name,

@@ -74,6 +74,10 @@ impl<'a> Delta<'a> {
         shipped(self.candidate)
     }
 
+    pub fn hooks(&self) -> &'a [Object] {
+        &self.candidate.hooks
+    }
+
     /// The candidate's manifests that are marked for deletion.
     pub fn deletions(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
         self.candidate
@@ -99,7 +103,9 @@ impl<'a> Delta<'a> {
         let ids = recorded
             .map(|entry| &entry.id)
             .chain(self.installed().map(|it| &it.id));
-        let mut listed = std::collections::HashSet::new();
+        // An object that becomes a hook is not pruned.
+        let mut listed: std::collections::HashSet<_> =
+            self.candidate.hooks.iter().map(|it| &it.id).collect();
         ids.filter(|id| !self.after.contains_key(id) && listed.insert(*id))
             .filter_map(|id| self.recorded(id))
             .collect()

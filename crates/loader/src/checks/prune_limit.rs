@@ -20,7 +20,11 @@ pub(super) fn check(
     if let (Transition::Rollback(_), Err(exempt)) = (transition, transition.update_from()) {
         return CheckOutcome::passed(exempt);
     }
-    let kept: HashSet<_> = delta.candidate().map(lasting_identity).collect();
+    let kept: HashSet<_> = delta
+        .candidate()
+        .chain(delta.hooks())
+        .map(lasting_identity)
+        .collect();
     if kept.is_empty() {
         return CheckOutcome::failed(
             "the release has no objects; check how it was built and spec.profile, or waive this check",

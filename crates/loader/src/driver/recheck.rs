@@ -43,6 +43,7 @@ impl Rejected {
             loaded.release = Arc::new(Release {
                 info: loaded.release.info.clone(),
                 objects: Vec::new(),
+                hooks: Vec::new(),
             });
         }
         Some(Box::new(Self {

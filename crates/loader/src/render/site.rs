@@ -49,7 +49,7 @@ pub(super) async fn of(
             .map(String::as_str),
     );
     let mut faults = parameters::undeclared(&names, settings, history.undeclared);
-    let refusal = |faults: Vec<String>| LoadErrorKind::Render.because(faults.join(". "));
+    let refusal = |faults: Vec<String>| LoadErrorKind::Render.because(faults.join("\n"));
     let Some(declared) = declared else {
         return if faults.is_empty() {
             Ok(None)
@@ -189,7 +189,7 @@ impl Wanted<'_> {
             )),
             None => match parameters::default_of(name, parameter) {
                 Ok(default) => Ok(parameters::value_of(parameter, default)),
-                Err(faults) => Err(faults.join(". ")),
+                Err(faults) => Err(faults.join("\n")),
             },
         }
     }

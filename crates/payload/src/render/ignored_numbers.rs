@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::position::{numbered, split_level};
-use crate::{layout::TEMPLATE_FOLDER, manifest::Manifest};
+use crate::{
+    layout::TEMPLATE_FOLDER,
+    level::{numbered, split_level},
+    manifest::Manifest,
+};
 
 /// One warning for each folder that has such numbers.
 pub(super) fn warnings(manifests: &[Manifest]) -> Vec<String> {

@@ -1,6 +1,8 @@
 //! Renders a payload for one cluster.
 
 mod coverage;
+mod hook_annotations;
+mod hooks;
 mod ignored_numbers;
 mod merge_keys;
 mod mirror;
@@ -17,7 +19,6 @@ mod waits;
 
 use std::collections::{HashMap, hash_map::Entry};
 
-pub(crate) use self::position::level_of;
 use self::scope::Definitions;
 use crate::{
     ApplyPosition, ContentHash, HASH_ANNOTATION, Object, OpenShiftSettings, Payload, Problems,
@@ -76,17 +77,16 @@ impl Payload {
         }
         let definitions = Definitions::of(&manifests);
         definitions.resolve_namespaces(&mut manifests, default_namespace, namespaced);
-        reject_duplicates(&manifests, &mut problems);
         let (patches, limits) = (&settings.patches, &self.limits);
-        if patch::apply(
+        patch::apply(
             &mut manifests,
             patches,
             default_namespace,
             limits,
             &mut problems,
-        ) {
-            reject_duplicates(&manifests, &mut problems);
-        }
+        );
+        hooks::classify(&mut manifests, &mut problems, &mut warnings);
+        reject_duplicates(&manifests, &mut problems);
         crate::sops::check(&manifests, &mut problems, &mut warnings);
         if rules.is_some() {
             try_each(&mut manifests, &mut problems, openshift::adapt);
@@ -102,10 +102,12 @@ impl Payload {
         problems.finish()?;
 
         warnings.extend(ignored_numbers::warnings(&manifests));
-        let (places, mut manifests) = position::sort(manifests);
+        let (mut places, mut manifests) = position::sort(manifests);
         if versioned::apply(&mut manifests, &places, &mut problems, &mut warnings) {
             reject_duplicates(&manifests, &mut problems);
         }
+        let hooks = hooks::split_off(&mut places, &mut manifests);
+        let hook_waits = hooks::waits(&hooks, &manifests, &definitions);
         let mut waits = waits::find(&manifests, &places, &definitions, &mut problems);
         for deadlock in order::remove_deadlocks(&places, &mut waits) {
             match (&rules, deadlock.wait.until) {
@@ -127,6 +129,9 @@ impl Payload {
         let objects = (manifests.into_iter().zip(places).zip(waits))
             .map(|((manifest, place), waits)| hash_and_label(manifest, place, waits, settings))
             .collect();
+        let hooks = (hooks.into_iter().zip(hook_waits))
+            .map(|((place, manifest), waits)| hash_and_label(manifest, place, waits, settings))
+            .collect();
         let mut config = self.config.for_release();
         for image in &mut config.images.include {
             *image = mirror::at_site(self, image, &settings.image_mirrors)
@@ -142,7 +147,11 @@ impl Payload {
             parameters: self.parameters.clone(),
         };
         Ok(Rendered {
-            release: Release { info, objects },
+            release: Release {
+                info,
+                objects,
+                hooks,
+            },
             warnings: warnings.iter().map(|warning| printable(warning)).collect(),
         })
     }
@@ -184,15 +193,29 @@ fn address_components(manifests: &mut [Manifest], digest: &str) {
     }
 }
 
+/// Two hooks may have the same name if they run at different events.
 fn reject_duplicates(manifests: &[Manifest], problems: &mut Problems) {
     let mut first = HashMap::with_capacity(manifests.len());
-    for Manifest { id, origin, .. } in manifests {
-        match first.entry(id) {
-            Entry::Vacant(slot) => drop(slot.insert(origin)),
-            Entry::Occupied(other) => problems.at(
+    for manifest in manifests {
+        let Manifest {
+            id,
+            origin,
+            directives,
+            ..
+        } = manifest;
+        let other: &Manifest = match first.entry(id) {
+            Entry::Vacant(slot) => {
+                slot.insert(manifest);
+                continue;
+            }
+            Entry::Occupied(other) => other.get(),
+        };
+        let hooks = directives.hook.as_ref().zip(other.directives.hook.as_ref());
+        if !hooks.is_some_and(|(a, b)| a.events.is_disjoint(&b.events)) {
+            problems.at(
                 origin,
-                format!("{id} is also defined in {}; keep one of them", other.get()),
-            ),
+                format!("{id} is also defined in {}; keep one of them", other.origin),
+            );
         }
     }
 }

@@ -19,16 +19,15 @@ enum Change {
     Json(json_patch::Patch),
 }
 
-/// Returns whether an object has moved to another namespace.
 pub(super) fn apply(
     manifests: &mut Vec<Manifest>,
     patches: &[Patch],
     default_namespace: &str,
     limits: &Limits,
     problems: &mut Problems,
-) -> bool {
+) {
     let (mut reader, mut inspector) = (Reader::new(limits), Inspector::new(limits));
-    let (mut growth, mut has_moved) = (0, false);
+    let mut growth = 0;
     for (position, patch) in patches.iter().enumerate() {
         let mut report = |cause| problems.general(format!("patches[{position}] {cause}"));
         let changes = read(patch, default_namespace, &mut reader).unwrap_or_else(|cause| {
@@ -48,7 +47,6 @@ pub(super) fn apply(
                     Ok(patched) => {
                         let size = |manifest: &Manifest| manifest.body.get().len();
                         growth += size(&patched).saturating_sub(size(manifest));
-                        has_moved |= patched.id != manifest.id;
                         *manifest = patched;
                     }
                     Err(cause) => report(format!(
@@ -60,12 +58,11 @@ pub(super) fn apply(
                     report(format!(
                         "makes the patches add over {MAX_GROWTH} bytes; narrow its target"
                     ));
-                    return has_moved;
+                    return;
                 }
             }
         }
     }
-    has_moved
 }
 
 /// The objects that a change is for.

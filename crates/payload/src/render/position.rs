@@ -6,10 +6,10 @@ use crate::{
     ApplyPosition,
     kinds::Phase,
     layout::{TEMPLATE_FOLDER, file_name},
+    level::{DEFAULT_LEVEL, numbered, split_level},
     manifest::Manifest,
 };
 
-const DEFAULT_LEVEL: u32 = 50;
 const DEFAULT_COMPONENT: &str = "default";
 
 /// What orders a manifest within its component. If a component has both, numbered files go first.
@@ -71,26 +71,4 @@ fn key(manifest: &Manifest, position: usize) -> (u32, &str, Rank<'_>) {
         None => (DEFAULT_LEVEL, DEFAULT_COMPONENT),
     };
     (level, component, Rank::Kind(manifest.id.phase()))
-}
-
-/// The run level of the manifests in the file `path`.
-pub(crate) fn level_of(path: &str) -> u32 {
-    let of_folder = || split_level(path.split_once('/')?.0);
-    numbered(path)
-        .or_else(of_folder)
-        .map_or(DEFAULT_LEVEL, |(level, _)| level)
-}
-
-/// Reads `0000_20_etcd_03_config.yaml`.
-pub(super) fn numbered(path: &str) -> Option<(u32, &str)> {
-    let rest = path.strip_prefix("0000_").filter(|r| !r.contains('/'))?;
-    let (level, rest) = split_level(rest.rsplit_once('.')?.0)?;
-    Some((level, rest.split('_').find(|part| !part.is_empty())?))
-}
-
-/// Reads `20-etcd` or `20_etcd`.
-pub(super) fn split_level(name: &str) -> Option<(u32, &str)> {
-    let (level, rest) = name.split_once(['-', '_'])?;
-    let is_number = level.bytes().all(|b| b.is_ascii_digit());
-    (is_number && !rest.is_empty()).then_some((level.parse().ok()?, rest))
 }

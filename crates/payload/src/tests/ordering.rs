@@ -208,22 +208,6 @@ proptest! {
     }
 }
 
-#[test]
-fn run_levels_below_another_folder_get_a_warning() {
-    let warnings = |path| {
-        let rendered = try_render(
-            &[(path, &manifest("v1 Pod a", "", ""))],
-            &Settings::default(),
-        );
-        rendered.unwrap().warnings.concat()
-    };
-    assert_mentions(
-        &warnings("platform/10-db/a.yaml"),
-        "platform/ is one component",
-    );
-    assert_eq!(warnings("10-db/1-first/a.yaml"), "");
-}
-
 /// What `name` waits for to be healthy.
 fn awaited(release: &Release, name: &str) -> Vec<String> {
     let object = release.objects.iter().find(|it| &*it.id.name == name);

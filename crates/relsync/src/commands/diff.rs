@@ -118,7 +118,7 @@ impl Args {
 fn compare<'a>(from: &'a Release, to: &'a Release) -> anyhow::Result<Vec<Difference<'a>>> {
     let mut pairs = BTreeMap::<_, [Option<&Object>; 2]>::new();
     for (side, release) in [from, to].into_iter().enumerate() {
-        for object in release.objects.iter().filter(|it| !it.directives.delete) {
+        for object in release.manifests().filter(|it| !it.directives.delete) {
             pairs.entry(&object.id).or_default()[side] = Some(object);
         }
     }

@@ -1,19 +1,19 @@
 //! `relsync graph`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt::{self, Display, Formatter},
     process::ExitCode,
 };
 
-use relsync_payload::{Object, Release};
+use relsync_payload::Release;
 
 use crate::{input::SourceArgs, output};
 
 /// Draw the order in which a release is applied
 ///
 /// Mermaid and DOT show the run levels, their components, and the waits between the components of
-/// one level. Text lists every object by step.
+/// one level. Text lists every object by step, and every hook.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync graph ./platform -o text
@@ -62,16 +62,26 @@ struct Graph {
 impl Graph {
     fn of(release: &Release) -> Self {
         let objects = &release.objects;
-        let together = |a: &Object, b: &Object| {
-            (a.place.level, &a.place.component) == (b.place.level, &b.place.component)
-        };
+
         let mut levels = BTreeMap::<_, Vec<_>>::new();
         let mut component_of = Vec::with_capacity(objects.len());
-        for (number, members) in objects.chunk_by(together).enumerate() {
-            let place = &members[0].place;
-            let label = format!("{} ({})", place.component, members.len());
-            levels.entry(place.level).or_default().push((number, label));
-            component_of.extend(members.iter().map(|_| number));
+        for (number, component) in release.components().into_iter().enumerate() {
+            let mut label = format!("{} ({})", component.name, component.objects.len());
+            let hooks = release.hooks[component.hooks]
+                .iter()
+                .flat_map(|it| &it.directives.hook);
+            let events = BTreeSet::from_iter(hooks.flat_map(|it| &it.events));
+            if !events.is_empty() {
+                label += &format!(
+                    " with hooks {}",
+                    Vec::from_iter(events.iter().map(|it| it.to_string())).join(" ")
+                );
+            }
+            levels
+                .entry(component.level)
+                .or_default()
+                .push((number, label));
+            component_of.extend(component.objects.map(|_| number));
         }
         let mut waits = BTreeMap::new();
         for (object, &to) in objects.iter().zip(&component_of) {

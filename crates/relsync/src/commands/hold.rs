@@ -143,7 +143,7 @@ pub async fn hold(args: HoldArgs) -> anyhow::Result<ExitCode> {
         .await?
         .baseline()
         .await?;
-    let installed = || baseline.revisions().flat_map(|it| &it.release.objects);
+    let installed = || baseline.revisions().flat_map(|it| it.release.manifests());
     let ids = installed().map(|it| &it.id).collect();
     let id = object.find(
         namespace.as_deref(),

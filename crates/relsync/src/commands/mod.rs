@@ -22,6 +22,7 @@ mod operator;
 mod parameters;
 mod plan;
 mod render;
+mod retire_helm;
 mod retry;
 mod rollback;
 mod rollout;
@@ -58,6 +59,7 @@ pub enum Command {
     Diff(diff::Args),
     SupportBundle(support_bundle::Args),
     Apply(apply::Args),
+    RetireHelm(retire_helm::Args),
     Build(build::Args),
     Lint(lint::Args),
     Images(images::Args),
@@ -88,6 +90,7 @@ impl Command {
             Self::Rotate(args) => set::rotate(args).await,
             Self::Parameters(args) => parameters::run(args).await,
             Self::HelmSidecar(args) => helm_sidecar::run(args).await,
+            Self::RetireHelm(args) => retire_helm::run(args).await,
             Self::History(args) => history::run(args).await,
             Self::Rollback(args) => rollback::run(args).await,
             Self::Rollout(args) => rollout::run(args).await,

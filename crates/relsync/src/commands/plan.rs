@@ -1,6 +1,7 @@
 //! `relsync plan`.
 
 mod report;
+mod takeover;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
@@ -141,7 +142,17 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     args.spec.apply_to(&mut release.spec, &texts)?;
     let image = given.map_or_else(|| current_image(ReleaseView::of(&release)), Ok)?;
-    let report = Report::new(args.operator.plan(&releases, &release, image).await?)?;
+    let target =
+        relsync_engine::target_of(&release.spec, releases.cluster(), &args.operator.namespace)
+            .await?;
+    let plan = args.operator.plan(&releases, &release, image).await?;
+    // A user who may not list Secrets still gets the plan.
+    let takeovers = takeover::Takeover::find(&target.as_operator(), &plan).await;
+    let mut report = Report::new(plan)?;
+    report.helm_releases = takeovers.unwrap_or_else(|error| {
+        output::notice(format_args!("warning: {error:#}"));
+        Vec::new()
+    });
     let printed = match args.output {
         Some(format) => output::document(&report, format),
         None => report.print().map_err(Into::into),

@@ -14,7 +14,7 @@ use crate::{
 /// Print a release's objects in apply order, as a List
 ///
 /// Needs no cluster and checks no signature. Secrets are printed like any other object, and so are
-/// manifests that are annotated for deletion.
+/// manifests that are annotated for deletion. Hooks come last.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   relsync render ./platform --profile edge
@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let list = List {
         api_version: "v1",
         kind: "List",
-        items: release.objects.iter().map(Item).collect(),
+        items: release.manifests().map(Item).collect(),
     };
     output::document(&list, args.output)?;
     Ok(ExitCode::SUCCESS)

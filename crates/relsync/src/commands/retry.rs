@@ -15,7 +15,7 @@ use crate::{
     wait::WaitArgs,
 };
 
-/// Try again now: a rejected candidate, a failed write, a failed Job
+/// Try again now: a rejected candidate, a failed write, a failed Job or hook
 ///
 /// A failed Job is deleted and run again. An update that was rolled back automatically is tried
 /// again too.

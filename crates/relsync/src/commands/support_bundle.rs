@@ -152,7 +152,7 @@ async fn add_inventory(
     for revision in baseline.revisions() {
         bundle.hide(redact::of_parameters(&revision.release.info.parameters));
     }
-    let manifests = baseline.revisions().flat_map(|it| &it.release.objects);
+    let manifests = baseline.revisions().flat_map(|it| it.release.manifests());
     for secret in manifests.filter(|it| it.id.is("", "Secret")) {
         bundle.hide(redact::values_of(&serde_json::from_str(secret.body.get())?));
     }

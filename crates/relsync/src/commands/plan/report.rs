@@ -5,9 +5,10 @@ use std::{io, sync::Arc};
 use console::Style;
 use relsync_api::{Check, CheckResult, LoadStep, Override, Warning};
 use relsync_loader::plan::{self, Plan};
-use relsync_payload::ObjectId;
+use relsync_payload::{HookEvent, ObjectId};
 use serde::Serialize;
 
+use super::takeover::Takeover;
 use crate::{
     output::{line, one_line, plain},
     unified_diff,
@@ -32,9 +33,23 @@ pub struct Report {
     pub warnings: Vec<Warning>,
     pub changes: Vec<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    hooks: Vec<Hook>,
+    #[serde(rename = "helmReleases", skip_serializing_if = "Vec::is_empty")]
+    pub helm_releases: Vec<Takeover>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     overrides: Vec<Override>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback: Option<Rollback>,
+}
+
+/// A hook that would run.
+#[derive(Serialize)]
+struct Hook {
+    event: HookEvent,
+    #[serde(flatten)]
+    id: ObjectId,
+    level: u32,
+    component: Arc<str>,
 }
 
 /// Whether the update could be undone, as the condition `RollbackPossible` will say.
@@ -124,7 +139,11 @@ impl Report {
         changes.sort_by_key(|change| change.level);
         let result = match plan.rejection {
             Some(_) => Outcome::Refused,
-            None if !changes.iter().any(|change| change.action.writes()) => Outcome::NoChange,
+            None if plan.hooks.is_empty()
+                && !changes.iter().any(|change| change.action.writes()) =>
+            {
+                Outcome::NoChange
+            }
             None => Outcome::Changes,
         };
         Ok(Self {
@@ -140,6 +159,15 @@ impl Report {
             overrides: plan.overrides,
             warnings: plan.candidate.warnings,
             changes,
+            hooks: (plan.hooks.into_iter())
+                .map(|(event, it)| Hook {
+                    event,
+                    id: it.id,
+                    level: it.place.level,
+                    component: it.place.component,
+                })
+                .collect(),
+            helm_releases: Vec::new(),
             rollback: plan.undo.map(|undo| Rollback {
                 possible: undo.result == relsync_model::RollbackResult::Complete,
                 message: undo.message,
@@ -201,6 +229,23 @@ impl Report {
             line(bold.apply_to(format!("\nRun level {}", level[0].level)))?;
             level.iter().try_for_each(Change::print)?;
         }
+        if !self.hooks.is_empty() {
+            line(bold.apply_to("\nHooks"))?;
+        }
+        for Hook {
+            event,
+            id,
+            component,
+            ..
+        } in &self.hooks
+        {
+            line(format_args!(
+                "  {:13}  {}",
+                event.to_string(),
+                one_line(&format!("{id} ({component})"))
+            ))?;
+        }
+        self.helm_releases.iter().try_for_each(Takeover::print)?;
         if let Some(Rollback { possible, message }) = &self.rollback {
             let answer = if *possible {
                 "possible"

@@ -1,0 +1,42 @@
+//! Parameters, generated values, hooks and Helm charts.
+
+mod building;
+mod corpus;
+mod hooks;
+mod parameters;
+mod site;
+
+use base64::prelude::*;
+use relsync_lab::{Object, prelude::*};
+
+/// A chart `app` with these templates, as files below `charts/app`.
+fn chart(templates: &str) -> [(&str, &str); 2] {
+    [
+        (
+            "charts/app/Chart.yaml",
+            "{apiVersion: v2, name: app, version: 1.0.0}",
+        ),
+        ("charts/app/templates/all.yaml", templates),
+    ]
+}
+
+fn secret_text(secret: &Object, key: &str) -> String {
+    let encoded = secret.read()["data"][key].take();
+    String::from_utf8(BASE64_STANDARD.decode(encoded.as_str().unwrap()).unwrap()).unwrap()
+}
+
+/// What `relsync plan` prints, whatever its exit code.
+fn plan(t: &Fixture, args: &[&str]) -> String {
+    let output = t
+        .relsync(&["plan", &t.name, "-n", &t.operator_namespace])
+        .args(args)
+        .output();
+    output.stdout + &output.stderr
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
