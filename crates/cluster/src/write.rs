@@ -207,7 +207,10 @@ impl Cluster {
         let path = format!("{}{}&force={force}", address.path(), write_options(dry_run));
         let call = Call {
             content_type: "application/apply-patch+yaml",
-            body,
+            body: match str::from_utf8(&body).map(relsync_payload::json_as_yaml) {
+                Ok(std::borrow::Cow::Owned(escaped)) => escaped.into(),
+                _ => body.clone(),
+            },
             ..Call::new(Method::PATCH, path)
         };
         match self.object(call).await {

@@ -77,6 +77,7 @@ pub use release::{
 };
 pub use render::Rendered;
 pub use settings::{ImageMirror, OpenShiftSettings, Patch, PatchKind, PatchTarget, Settings};
+pub use text::json_as_yaml;
 pub use unrendered::{KUSTOMIZATION_FILES, refuse_unrendered};
 pub use version::{InvalidVersion, VersionRange, parse_version};
 

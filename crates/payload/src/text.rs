@@ -54,3 +54,24 @@ pub(crate) fn line_at(bytes: &[u8], offset: usize) -> u32 {
     let breaks = bytes[..offset].iter().filter(|&&b| b == b'\n').count();
     u32::try_from(breaks + 1).unwrap_or(u32::MAX)
 }
+
+/// `json` for a reader that parses it as YAML, which forbids some characters and takes others for line breaks.
+pub fn json_as_yaml(json: &str) -> std::borrow::Cow<'_, str> {
+    let is_misread = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    if (json.is_ascii() && !json.contains('\u{7f}')) || !json.contains(is_misread) {
+        return json.into();
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match is_misread(character) {
+            true => escaped += &format!("\\u{:04x}", u32::from(character)),
+            false => escaped.push(character),
+        }
+    }
+    escaped.into()
+}

@@ -1,9 +1,9 @@
 //! One run of `helm template`, with an empty environment, a memory limit and a deadline.
 
-use std::{env, fmt::Write, io, path::PathBuf, process::Stdio, time::Duration};
+use std::{env, io, path::PathBuf, process::Stdio, time::Duration};
 
 use relsync_model::truncate;
-use relsync_payload::ChartInput;
+use relsync_payload::{ChartInput, json_as_yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::{
@@ -125,10 +125,15 @@ async fn finish(
     limits: SandboxLimits,
 ) -> Result<Vec<u8>, HelmError> {
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let json = if values.is_null() {
+        "{}".to_owned()
+    } else {
+        values.to_string()
+    };
     let send = async {
         if let Some(mut stdin) = stdin {
             // If Helm has ended already, its own message says why.
-            let _ = stdin.write_all(as_yaml(values).as_bytes()).await;
+            let _ = stdin.write_all(json_as_yaml(&json).as_bytes()).await;
         }
         Ok(())
     };
@@ -164,21 +169,4 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, most: usize) -> io::Result<V
         .read_to_end(&mut bytes)
         .await?;
     Ok(bytes)
-}
-
-/// JSON, with escapes for the characters that YAML forbids or takes for line breaks.
-fn as_yaml(values: &Value) -> String {
-    let mut yaml = String::new();
-    let json = if values.is_null() {
-        "{}".to_owned()
-    } else {
-        values.to_string()
-    };
-    for character in json.chars() {
-        match character {
-            '\u{7f}'..='\u{ffff}' => drop(write!(yaml, "\\u{:04x}", u32::from(character))),
-            _ => yaml.push(character),
-        }
-    }
-    yaml
 }
