@@ -33,6 +33,7 @@ spec:
       ]
       + variables.spec.?verification.?keys.orValue([]).map(k, k.?secretRef.?name.orValue(variables.team))
       + variables.spec.?verification.?keyless.orValue([]).map(k, k.trustedRootRef.name)
+      + variables.spec.?parametersFrom.orValue([]).map(p, p.secretRef.name)
   validations:
   - expression: "('relsync:team:' + variables.team) in request.userInfo.groups"
     messageExpression: "'this release belongs to the group relsync:team:' + variables.team + '; name yours TEAM or TEAM.NAME'"

@@ -48,6 +48,7 @@ fn a_team_can_change_only_its_own_releases_and_name_only_its_own_account_and_sec
     let spec = json!({
     "serviceAccountRef": own,
     "target": {"kubeconfigSecretRef": own},
+    "parametersFrom": [{"name": "p", "secretRef": {"name": "shop.a", "key": "k"}}],
     "registry": {"pullSecretRef": own, "caRef": own, "clientCertRef": own},
     "verification": {"keys": [{"name": "k", "secretRef": own}], "keyless": [{"issuer": "i", "subject": "s", "trustedRootRef": own}]},
     });
