@@ -21,6 +21,7 @@ use crate::{
     driver::triggered,
     loader_store::LoaderStore,
     machine::{self, NextAction, Wake},
+    parameter_secrets,
     pipeline::{Attempt, AttemptInput, Cache},
     plan,
     trust::Trust,
@@ -111,7 +112,10 @@ impl Preflighter {
         let mut failures = 0;
         loop {
             let mut secrets = self.context.secrets();
-            let round = Box::pin(self.round(&asked.request, cache, &mut secrets)).await;
+            let sources = &asked.request.render_settings.parameters_from;
+            let (values, _) = Box::pin(parameter_secrets::read(sources, &mut secrets)).await;
+            let request = asked.request.with_secret_values(values);
+            let round = Box::pin(self.round(&request, cache, &mut secrets)).await;
             let round = round.unwrap_or_else(|error| unusable_store(&asked.request, error));
             if let Some(status) = round.status {
                 let (request, status) = (asked.clone(), Arc::new(status));
