@@ -36,6 +36,8 @@ pub struct Args {
 enum Case {
     /// Install an OpenShift-shaped payload, from RELSYNC_CORPUS
     Openshift,
+    /// The same, with parameters declared
+    OpenshiftParameters,
     /// Install 5,000 objects in a namespace that exists, so that each gets a dry run
     Small,
     /// Install 5,000 objects in namespaces that the release brings
@@ -74,10 +76,12 @@ pub fn run(args: &Args) -> Result<()> {
     let mut figures = Figures::default();
     for case in or_all(&args.cases) {
         let workload = match case {
-            Case::Openshift => match Workload::openshift()? {
-                Some(workload) => workload,
-                None => continue,
-            },
+            Case::Openshift | Case::OpenshiftParameters => {
+                match Workload::openshift(matches!(case, Case::OpenshiftParameters))? {
+                    Some(workload) => workload,
+                    None => continue,
+                }
+            }
             Case::Small | Case::SteadyState | Case::Rest => {
                 Workload::small(5_000, Namespaces::Existing)?
             }

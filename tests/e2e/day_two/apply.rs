@@ -123,3 +123,17 @@ fn the_example_clusterrelease_is_valid_and_a_misspelt_field_in_a_file_is_named()
         &["release.yaml", "spec.rollout.autoRolback"],
     );
 }
+
+#[test]
+fn apply_takes_parameters() {
+    let t = Fixture::stopped(ControlPlane::shared(), "apply-set");
+    let files = [
+        ("release.yaml", "parameters: {site: {type: string}}"),
+        ("a.yaml", &config_map("a", "${{ params.site }}")),
+    ];
+    let image = t.publish("1.0.0", &files);
+    let apply = || command(&t, &["apply", &t.name, "--image", &image]);
+    assert_has(&apply().fails(), &["LoadPayload", "site"]);
+    apply().args(["--set", "site=north: #1"]).ok();
+    assert_eq!(t.object("ConfigMap", "a").field("/data/value"), "north: #1");
+}

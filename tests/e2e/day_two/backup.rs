@@ -14,7 +14,15 @@ fn a_backup_brings_a_release_back_after_an_uninstall_with_a_dead_operator_and_no
     t.cluster.apply(key);
     t.release.set(json!({"deletionPolicy": "Delete", "verification": {"keys": [{"name": "vendor", "secretRef": {"name": "key"}}]}}));
     t.install("1.0.0", &[("a.yaml", &config_map("a", "one"))]);
-    t.install("1.1.0", &[("a.yaml", &config_map("a", "two"))]);
+    let generated = (
+        "release.yaml",
+        "parameters: {password: {generate: {password: {}}}}",
+    );
+    let login = "---\n{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {password: '${{ params.password }}'}}";
+    let second = [generated, ("a.yaml", &(config_map("a", "two") + login))];
+    t.install("1.1.0", &second);
+    let password = t.object("Secret", "login").field("/data/password");
+    assert!(password.is_string());
     let (a, file) = (
         t.object("ConfigMap", "a"),
         scratch_dir("backup").join("backup.json"),
@@ -69,4 +77,12 @@ fn a_backup_brings_a_release_back_after_an_uninstall_with_a_dead_operator_and_no
     assert_eq!(t.release.history(), ["1.1.0 Completed", "1.0.0 Completed"]);
     t.relsync(&["rollback", &t.name, "--wait"]).ok();
     assert_eq!((a.uid(), a.field("/data/value")), (uid, json!("one")));
+
+    t.object("Secret", "login").wait_gone();
+    t.registry.restart();
+    t.install("1.2.0", &second);
+    assert_eq!(
+        t.object("Secret", "login").field("/data/password"),
+        password
+    );
 }

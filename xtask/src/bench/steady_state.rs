@@ -97,7 +97,7 @@ fn repairs(
 
 /// With the OpenShift payload too if it is there, since each kind costs a watch.
 pub fn rest(workload: &Workload, duration: Duration, results: &mut CaseFigures) -> Result<()> {
-    let openshift = Workload::openshift()?;
+    let openshift = Workload::openshift(false)?;
     let workloads = openshift.iter().chain([workload]);
     let releases: Vec<_> = workloads.flat_map(|it| it.releases.clone()).collect();
     let mut testbed = Testbed::new(workload)?;

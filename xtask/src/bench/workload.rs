@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use relsync_lab::{
-    ControlPlane, Registry, Signer, Value, json, manifest, relsync, scratch_dir, tools, write_files,
+    ControlPlane, Registry, Run, Signer, Value, json, manifest, relsync, scratch_dir, tools,
+    write_files,
 };
 
 use super::baselines;
@@ -81,10 +82,13 @@ impl Workload {
     }
 
     /// The whole payload, in which what a bare API server refuses is marked unmanaged.
-    pub fn openshift() -> Result<Option<Self>> {
-        let Some(dir) = tools::corpus("openshift") else {
+    pub fn openshift(has_parameters: bool) -> Result<Option<Self>> {
+        let Some(mut dir) = tools::corpus("openshift") else {
             return Ok(None);
         };
+        if has_parameters {
+            dir = with_parameters(&dir);
+        }
         let mut workload = Self::of("openshift", "4.20.0", &dir)?;
         workload.objects.retain(|object| {
             object["metadata"]["annotations"]["release.openshift.io/delete"].is_null()
@@ -175,4 +179,26 @@ pub fn small_folder(count: usize, namespaces: Namespaces, first: &str) -> PathBu
         write_files(&dir, &[(&format!("{name}/all.yaml"), &documents.concat())]);
     }
     dir
+}
+
+/// A copy of the payload in `dir` that declares parameters, so that all its objects are searched for expressions.
+fn with_parameters(dir: &Path) -> PathBuf {
+    let copy = scratch_dir("parameters");
+    Run::program("cp")
+        .arg("-R")
+        .arg(dir.join("."))
+        .arg(&copy)
+        .ok();
+    let declared = "parameters: {domain: {type: string, default: shop.example}, replicas: {type: integer, default: 2}}";
+    let settings = manifest::config_map("site", "${{ params.domain }}/${{ params.replicas }}");
+    let profile = "include.release.openshift.io/self-managed-high-availability";
+    let settings = manifest::annotated(&settings, profile, "true");
+    write_files(
+        &copy.join("release-manifests"),
+        &[
+            ("release.yaml", declared),
+            ("0000_50_site_01_settings.yaml", &settings),
+        ],
+    );
+    copy
 }
