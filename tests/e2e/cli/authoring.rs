@@ -163,12 +163,12 @@ fn helm_and_kustomize_output_builds_from_stdin() {
     let with_hooks = Run::tool("helm", &["template", "x", "chart"])
         .dir(&dir)
         .ok();
-    let output = build(Path::new("-"), "1.0.0").stdin(&with_hooks).output();
-    assert!(
-        output
-            .stderr
-            .contains("Pod x-chart-test-connection is a Helm hook"),
-        "{output:?}"
+    assert!(with_hooks.contains("x-chart-test-connection"));
+    let image = build(Path::new("-"), "1.0.0").stdin(&with_hooks).ok();
+    assert_eq!(
+        names(relsync(&["render", &image])),
+        ["x-chart"; 3],
+        "a test hook is never applied"
     );
 }
 

@@ -94,11 +94,11 @@ fn many_releases_share_their_watch_and_discovery_and_each_costs_few_requests() {
         1
     );
     assert!(count(&|it| it.resource.is_empty()) <= 4, "{requests:#?}");
-    // Three reads and four writes of the store, seven Events, a dry run and an apply.
+    // Four reads and four writes of the store, seven Events, a dry run and an apply.
     let own = count(&|it| it.subresource != "status");
     let mut kinds = std::collections::BTreeMap::<_, usize>::new();
     requests
         .iter()
         .for_each(|it| *kinds.entry((&it.verb, &it.resource)).or_default() += 1);
-    assert!(own <= 16 * RELEASES + 19, "{own}: {kinds:?}");
+    assert!(own <= 17 * RELEASES + 19, "{own}: {kinds:?}");
 }

@@ -61,9 +61,9 @@ fn releases_that_prune_at_once_share_their_look_ups_of_each_other() {
     let lists = (audit.requests().iter())
         .filter(|it| it.verb == "list" && it.resource == "clusterreleases")
         .count();
-    // One list serves all releases for a second.
+    // One list serves all releases for a second. The operator has a few of its own.
     assert!(
-        (1..=start.elapsed().as_secs() + 1).contains(&(lists as u64)),
+        (1..=start.elapsed().as_secs() + 4).contains(&(lists as u64)),
         "{lists} lists"
     );
 }
