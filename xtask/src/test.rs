@@ -16,12 +16,14 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let mut steps = Steps::default();
-    steps.run("programs", tools::provide_all);
+
     // Cargo builds a binary for no tests but those of its own package.
     steps.run("build", || {
         shell::run(&mut cargo(&["build", "--workspace", "--all-targets"]))
     });
     if steps.failed.is_empty() {
+        // On a new machine this takes minutes, and mostly waits for the network.
+        let programs = std::thread::spawn(tools::provide_all);
         if args.filters.is_empty() {
             steps.run("rustfmt", || {
                 shell::run(&mut cargo(&["fmt", "--all", "--check"]))
@@ -38,18 +40,20 @@ pub fn run(args: &Args) -> Result<()> {
             steps.run("clippy", || shell::run(&mut cargo(&clippy)));
             steps.run("generated files", codegen::check);
         }
+        steps.run("programs", || {
+            programs
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        if steps.failed.contains(&"programs") {
+            return steps.finish();
+        }
         steps.run("tests", || run_tests(&args.filters));
         if args.filters.is_empty() {
             steps.run("chaos", chaos::quick);
         }
     }
-    eprintln!("\n{}", steps.summary);
-    ensure!(
-        steps.failed.is_empty(),
-        "failed: {}",
-        steps.failed.join(", ")
-    );
-    Ok(())
+    steps.finish()
 }
 
 fn run_tests(filters: &[String]) -> Result<()> {
@@ -71,6 +75,12 @@ struct Steps {
 }
 
 impl Steps {
+    fn finish(self) -> Result<()> {
+        eprintln!("\n{}", self.summary);
+        ensure!(self.failed.is_empty(), "failed: {}", self.failed.join(", "));
+        Ok(())
+    }
+
     fn run(&mut self, name: &'static str, step: impl FnOnce() -> Result<()>) {
         eprintln!("==> {name}");
         let start = Instant::now();

@@ -92,6 +92,9 @@ fn strimzi_drops_its_stored_version_with_no_manual_migration() {
 
 #[test]
 fn a_rollback_keeps_only_the_crds_that_have_moved_their_storage_version() {
+    if !tools::slow_tests_wanted() {
+        return;
+    }
     for (name, [old, new], keeps_crds) in [
         ("external-secrets", ["v0.15.0", "v0.16.0"], true),
         ("contour", ["v1.32.0", "v1.33.0"], false),

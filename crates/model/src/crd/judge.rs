@@ -98,9 +98,10 @@ pub fn validate_manifests(
     version: &str,
     objects: Vec<ShippedObject>,
 ) -> Vec<Vec<String>> {
-    let structural = Definition::parse(crd)
+    let mut structural = Definition::parse(crd)
         .ok()
         .and_then(|crd| crd.schema_of(version));
+    structural.iter_mut().for_each(open_empty_objects);
     let compiled = structural.and_then(|it| Some((Schema::compile(&it).ok()?, it)));
     let Some((schema, structural)) = compiled else {
         return vec![Vec::new(); objects.len()];
@@ -124,6 +125,25 @@ pub fn validate_manifests(
         unknown.chain(violations.iter().map(describe)).collect()
     };
     objects.into_iter().map(validate).collect()
+}
+
+/// Server-side apply takes any fields for an object that declares none. They are dropped with a warning, and not denied.
+fn open_empty_objects(schema: &mut Value) {
+    let is_empty = schema["properties"]
+        .as_object()
+        .is_none_or(|it| it.is_empty());
+    if schema["type"] == "object" && is_empty && schema["additionalProperties"].is_null() {
+        schema["x-kubernetes-preserve-unknown-fields"] = true.into();
+    }
+    for (key, inner) in schema.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), inner) {
+            ("properties", Value::Object(fields)) => {
+                fields.values_mut().for_each(open_empty_objects)
+            }
+            ("items" | "additionalProperties", inner) => open_empty_objects(inner),
+            _ => {}
+        }
+    }
 }
 
 fn describe(violation: &Violation) -> String {
@@ -219,7 +239,7 @@ mod tests {
 
     #[test]
     fn a_manifest_that_others_may_add_to_needs_only_known_fields_of_the_right_type() {
-        let mut schema = root(&json!({"size": {"type": "integer"}}));
+        let mut schema = root(&json!({"size": {"type": "integer"}, "empty": {"type": "object"}}));
         schema["properties"]["spec"]["required"] = json!(["size"]);
         let versions = [json!({"name": "v1", "schema": {"openAPIV3Schema": schema}})];
         let crd = json!({"spec": {"group": "x.io", "names": {"kind": "W", "plural": "ws"}, "scope": "Cluster", "versions": versions}});
@@ -241,5 +261,6 @@ mod tests {
             ["spec.colour is not a known field"]
         );
         assert_eq!(problems(json!({"size": "1"}), false).len(), 1);
+        assert_eq!(problems(json!({"empty": {"colour": 1}}), false), [""; 0]);
     }
 }
