@@ -127,7 +127,13 @@ fn planned_part(mut object: Value) -> Value {
         "uid",
     ];
     remove(&mut object, "/metadata", &bookkeeping);
-    remove(&mut object, "/metadata/annotations", &["relsync.dev/hash"]);
+    // The API server counts a DaemonSet's templates in this annotation.
+    let counter = "deprecated.daemonset.template.generation";
+    remove(
+        &mut object,
+        "/metadata/annotations",
+        &["relsync.dev/hash", counter],
+    );
     remove_if_empty(&mut object, "annotations");
     object
 }
@@ -146,11 +152,7 @@ fn content(object: &Value) -> Value {
             _ => {}
         }
     }
-    let mut object = object.clone();
-    // The API server counts a DaemonSet's templates in this annotation.
-    let counter = "deprecated.daemonset.template.generation";
-    remove(&mut object, "/metadata/annotations", &[counter]);
-    let mut object = planned_part(object);
+    let mut object = planned_part(object.clone());
     remove(&mut object, "/metadata", &["namespace"]);
     remove(&mut object, "/metadata/labels", &["relsync.dev/release"]);
     remove_if_empty(&mut object, "labels");

@@ -10,8 +10,9 @@ const BOOKKEEPING: [&str; 5] = [
     "resourceVersion",
     "uid",
 ];
-/// kubectl's holds a copy of the whole object.
-const NOISE: [&str; 2] = [
+/// kubectl's holds a copy of the whole object, and a DaemonSet's only counts its templates.
+const NOISE: [&str; 3] = [
+    "deprecated.daemonset.template.generation",
     HASH_ANNOTATION,
     "kubectl.kubernetes.io/last-applied-configuration",
 ];
