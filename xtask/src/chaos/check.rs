@@ -156,7 +156,11 @@ impl Replay {
             Event::Deleted { name, by_relsync } => {
                 self.live.remove(name);
                 if *by_relsync {
-                    let given = self.given.remove(name).map(|(version, _)| version);
+                    let given = self.given.get(name).map(|(version, _)| version.clone());
+                    // A delete that was under way when its release was superseded is repaired like drift.
+                    if name == JOB || given.as_ref() != self.accepted.last().map(|it| &it.1) {
+                        self.given.remove(name);
+                    }
                     let has_cause = |(_, version): &(u64, String)| match name == JOB {
                         true => given.as_ref() != Some(version),
                         false => !ships(version, name),
